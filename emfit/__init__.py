@@ -1,0 +1,1 @@
+"""Fit mixtures and hidden Markov models by expectation-maximisation."""

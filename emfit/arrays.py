@@ -1,0 +1,36 @@
+"""Array types, and the few numerical helpers that every layer needs."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+
+# An estimated chance or rate stays above this, so an exact zero always means "forbidden".
+TINY = 1e-30
+
+
+def log(x: Floats) -> Floats:
+    """The logarithm, with log 0 = -inf and no warning."""
+    with np.errstate(divide="ignore"):
+        return np.log(x)
+
+
+def ratio(top: Floats, bottom: Floats, otherwise: Floats | float = 0.0) -> Floats:
+    """top / bottom, and `otherwise` where a component has no rows to estimate from."""
+    filled = bottom > 1e-200
+    return np.where(filled, top / np.where(filled, bottom, 1.0), otherwise)
+
+
+def softmax(log_joint: Floats) -> tuple[Floats, Floats]:
+    """Normalise a (..., k, n) table of logs over k: the shares, and the log of each column's total."""
+    top = log_joint.max(axis=-2, keepdims=True)
+    top[top == -np.inf] = 0.0
+    shares = log_joint - top
+    np.exp(shares, out=shares)
+    total = shares.sum(axis=-2, keepdims=True)
+    shares /= np.maximum(total, 1.0)  # the total is below 1 only for an impossible row, which gets no share
+    return shares, (log(total) + top)[..., 0, :]

@@ -1,0 +1,81 @@
+"""The cells that one family models, and where they are missing."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from emfit.arrays import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Column:
+    """A modelled column. If it has symbols, its values are indices into them."""
+
+    name: str
+    symbols: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The rows that lack the same number of cells, m, grouped by which."""
+
+    rows: Ints
+    patterns: Ints  # patterns × m: the columns that are missing
+    pattern_of_row: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Values as columns × rows, NaN where missing. What is derived from them is kept between passes."""
+
+    values: Floats
+
+    @cached_property
+    def missing(self) -> Bools | None:
+        """None when nothing is."""
+        missing = np.isnan(self.values)
+        return missing if missing.any() else None
+
+    @cached_property
+    def blank(self) -> Bools | None:
+        """The rows with nothing observed; None when there are none."""
+        if self.missing is None:
+            return None
+        blank: Bools = np.all(self.missing, axis=0)
+        return blank if blank.any() else None
+
+    @cached_property
+    def gaps(self) -> list[Gaps]:
+        """The rows with missing cells."""
+        if self.missing is None:
+            return []
+        counts, groups = self.missing.sum(axis=0), []
+        for count in np.unique(counts[counts > 0]):
+            rows = np.flatnonzero(counts == count)
+            lacking = np.nonzero(self.missing[:, rows].T)[1].reshape(len(rows), count)
+            first, pattern_of_row = distinct(lacking.T.astype(float))
+            groups.append(Gaps(rows, lacking[first], pattern_of_row))
+        return groups
+
+
+def distinct(values: Floats) -> tuple[Ints, Ints]:
+    """For columns × rows: one row of each distinct kind, and the kind of every row. NaN equals NaN."""
+    kinds, count = np.zeros(values.shape[1], dtype=np.intp), 1
+    for column in values:
+        codes, size = _codes(column)
+        kinds, count = (codes, size) if count == 1 else _codes((kinds * size + codes).astype(float))
+    examples = np.empty(count if len(kinds) else 0, dtype=np.intp)
+    examples[kinds[::-1]] = np.arange(len(kinds))[::-1]
+    return examples, kinds
+
+
+def _codes(column: Floats) -> tuple[Ints, int]:
+    """Each value's rank among the distinct ones, and their number."""
+    whole = np.where(np.isnan(column), -1.0, column)
+    if len(column) and not (column < 0).any() and whole.max() < len(column) and (whole == np.floor(whole)).all():
+        slots = whole.astype(np.intp) + 1  # symbols and counts need no sort
+        ranks = np.cumsum(np.bincount(slots) > 0) - 1
+        return ranks[slots], int(ranks[-1]) + 1
+    levels, codes = np.unique(column, return_inverse=True)
+    return codes, len(levels)

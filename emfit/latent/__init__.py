@@ -1,0 +1,1 @@
+"""Latent structures: how the hidden component of each row is drawn."""

@@ -1,0 +1,66 @@
+"""Threads. Work is cut up without regard to their number and gathered in order, so they never change a result."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
+from threading import Event
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Unset in the pool's own threads, where a nested map therefore runs in line.
+_pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
+
+
+def available_cores() -> int:
+    """The cores that this process may run on."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+@contextmanager
+def threads(count: int | None = None) -> Iterator[None]:
+    """Let `ordered_map` use this many threads. BLAS gets one: its rounding depends on how many it has."""
+    count = count or available_cores()
+    with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(count) as pool:
+        token = _pool.set((pool, count))
+        try:
+            yield
+        finally:
+            _pool.reset(token)
+
+
+def ordered_map(job: Callable[[Item], Result], items: Sequence[Item], ahead: int = 16) -> Iterator[Result]:
+    """Like `map`, in threads, holding at most `ahead` results a thread. Items are fetched in the threads too."""
+    pool, count = _pool.get() or (None, 1)
+    if pool is None or count == 1 or len(items) < 2:
+        yield from (job(items[i]) for i in range(len(items)))
+        return
+    for first in range(0, len(items), ahead * count):
+        window = range(first, min(first + ahead * count, len(items)))
+        yield from _share(pool, count, lambda i: job(items[i]), window)
+
+
+def _share(pool: ThreadPoolExecutor, count: int, job: Callable[[int], Result], window: range) -> list[Result]:
+    # Each thread draws from one iterator: a future for every item would cost as much as a small chunk's pass.
+    waiting, abandoned = iter(window), Event()
+    results: dict[int, Result] = {}
+
+    def work() -> None:
+        for i in waiting:
+            if abandoned.is_set():
+                return
+            results[i] = job(i)
+
+    workers = [pool.submit(work) for _ in range(min(count, len(window)))]
+    try:
+        for worker in wait(workers, return_when="FIRST_EXCEPTION").done:
+            worker.result()
+    finally:
+        abandoned.set()
+    return [results[i] for i in window]
