@@ -1,0 +1,57 @@
+"""Counts of events."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from emfit.arrays import TINY, Floats, ratio
+from emfit.cells import Cells
+from emfit.families.base.univariate import Univariate, is_count
+from emfit.parameters import NON_NEGATIVE, parameter
+from emfit.statistics import Sums
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Poisson(Univariate):
+    name = "poisson"
+    discrete = True
+    support = "whole numbers from 0 up"
+    allows = staticmethod(is_count)
+
+    rates: Floats = parameter(NON_NEGATIVE)
+
+    @classmethod
+    def rough(cls, x: Floats, weights: Floats) -> dict[str, float]:
+        return {"rates": max(np.average(x, weights=weights), TINY)}
+
+    def features(self, cells: Cells) -> Floats:
+        return np.sqrt(cells.values)
+
+    def log_pdf(self, x: Floats) -> Floats:
+        rates = self.rates[..., None]
+        return np.asarray(xlogy(x, rates) - rates - gammaln(x + 1))
+
+    def sums(self, x: Floats, responsibilities: Floats) -> Sums:
+        return responsibilities.sum(axis=-1), responsibilities @ x
+
+    def maximize(self, sums: Sums) -> Self:
+        sizes, events = sums
+        return self.updated(rates=np.maximum(ratio(events, sizes, self.rates), TINY))
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        sizes, events = sums
+        return {"rates": ratio(events, self.rates) - sizes}
+
+    @property
+    def centres(self) -> Floats:
+        return self.rates[:, None]
+
+    def distribution(self) -> Any:
+        from scipy import stats
+
+        return stats.poisson(self.rates[:, None])
+
+
+FAMILY = Poisson
