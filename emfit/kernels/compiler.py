@@ -50,6 +50,7 @@ class _DiskCache(NullCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.source = Path(inspect.getfile(function)).parent
+        self.version = _sources_digest(self.source)  # taken now, as the files may be upgraded before the first call
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         name = self._file_name(signature, context.codegen())
@@ -74,7 +75,7 @@ class _DiskCache(NullCache):  # type: ignore[misc]
         closure = [cell.cell_contents for cell in self.function.__closure__ or ()]
         build = signature, closure, codegen.magic_tuple(), numba.__version__, numba.config.BOUNDSCHECK, sys.version
         title = f"{self.function.__module__}.{self.function.__name__}-{self.function.__code__.co_firstlineno}"
-        return f"{title}-{_digest(repr(build).encode())}-{_sources_digest(self.source)}.kernel"
+        return f"{title}-{_digest(repr(build).encode())}-{self.version}.kernel"
 
 
 @cache

@@ -1,0 +1,186 @@
+"""The steps of EM for Gaussians, on a tile of rows that stays in the processor's nearest cache.
+
+A tile is columns × rows, so vectors run along rows. Its first `width` rows are in use, a whole number of strips.
+Columns are taken in pairs, after the first if their number is odd, so that each value loaded is used twice.
+"""
+
+import math
+
+import numpy as np
+
+from emfit.arrays import Floats
+from emfit.kernels.compiler import helper
+from emfit.kernels.simd import (
+    LANES,
+    STRIP,
+    add_totals,
+    element,
+    exp,
+    load,
+    load_strip,
+    log,
+    maximum,
+    splat,
+    splat_strip,
+    store,
+    total,
+    where_less,
+)
+
+Model = tuple[Floats, Floats, Floats]  # the log joint density at each mean, the means and the whiteners
+Statistics = tuple[Floats, Floats, Floats, Floats]  # log-likelihood, sizes, sums and scatter
+Tiles = tuple[Floats, Floats, Floats, Floats]
+
+HALF_LOG_2PI = math.log(2 * math.pi) / 2
+NEGLIGIBLE = 1e-200  # a lower responsibility counts as 0, as its products could be slow denormals
+_LOWEST = float(np.finfo(float).min)
+_ALIGNMENT = 8 * LANES
+
+
+def tile_rows(columns: int) -> int:
+    return 256 if columns <= 12 else 128
+
+
+def new_tiles(d: int, k: int, rows: int) -> Tiles:
+    """Room for the data, the weights, a components × rows table, and two spare lines."""
+    block = workspace(d + 1 + k, rows)
+    return block[:d], block[d : d + 1], block[d + 1 :], workspace(2, max(rows, (d + 1) * STRIP))
+
+
+def frozen(array: Floats) -> Floats:
+    """A read-only, contiguous view. numba would compile a kernel again for each other kind of array."""
+    view = np.ascontiguousarray(array, dtype=float).view()
+    view.setflags(write=False)
+    return view
+
+
+def weight_line(weights: Floats | None, rows: int) -> Floats:
+    """Weights as one line that repeats: for none, a tile's worth of ones."""
+    return frozen(np.ones(rows) if weights is None else weights)[None]
+
+
+def workspace(*shape: int) -> Floats:
+    """An unset array in which no vector straddles two cache lines."""
+    size = math.prod(shape)
+    block = np.empty(size + LANES)
+    first = -block.ctypes.data % _ALIGNMENT // block.itemsize
+    return block[first : first + size].reshape(shape)
+
+
+@helper
+def fill_tile(source: Floats, first: int, rows: int, tile: Floats) -> int:
+    """Copy so many rows from `first` on, then zeros to the end of the last strip. Gives the width."""
+    whole = rows - rows % STRIP
+    for i in range(len(source)):
+        for t in range(0, whole, STRIP):
+            store(tile, (i, t), load_strip(source, (i, first + t)))
+        if whole < rows:
+            store(tile, (i, whole), splat_strip(0.0))
+            for t in range(whole, rows):
+                store(tile, (i, t), element(source, (i, first + t)))
+    return whole + STRIP * (whole < rows)
+
+
+@helper
+def log_density(
+    tile: Floats, width: int, mean: Floats, whitener: Floats, peak: float, diagonal: bool, spare: Floats, out: Floats
+) -> None:
+    """out = peak − |whitener (x − mean)|² / 2."""
+    d = len(mean)
+    alone = d if diagonal else d % 2
+    for t in range(0, width, STRIP):
+        distance = splat_strip(0.0)
+        for i in range(alone):
+            a = load_strip(tile, (i, t)) - element(mean, i)
+            store(spare, (0, 0), a)
+            a *= element(whitener, (i, i))
+            distance += a * a
+        for i in range(alone, d, 2):
+            a = load_strip(tile, (i, t)) - element(mean, i)
+            b = load_strip(tile, (i + 1, t)) - element(mean, i + 1)
+            store(spare, (0, i * STRIP), a)
+            store(spare, (0, (i + 1) * STRIP), b)
+            b = b * element(whitener, (i + 1, i + 1)) + a * element(whitener, (i + 1, i))
+            a *= element(whitener, (i, i))
+            for j in range(i):
+                earlier = load_strip(spare, (0, j * STRIP))
+                a += earlier * element(whitener, (i, j))
+                b += earlier * element(whitener, (i + 1, j))
+            distance = distance + a * a + b * b
+        store(out, t, peak - 0.5 * distance)
+
+
+@helper
+def normalize(table: Floats, width: int, weights: Floats) -> float:
+    """Turn a components × rows table of log joint densities into weighted responsibilities. Gives the likelihood."""
+    log_likelihood = splat_strip(0.0)
+    for t in range(0, width, STRIP):
+        top = splat_strip(_LOWEST)
+        for c in range(len(table)):
+            top = maximum(load_strip(table, (c, t)), top)
+        mass = splat_strip(0.0)
+        for c in range(len(table)):
+            share = exp(load_strip(table, (c, t)) - top)
+            store(table, (c, t), where_less(share, NEGLIGIBLE, 0.0, share))
+            mass += share
+        weight = load_strip(weights, (0, t))
+        scale = weight / maximum(1.0, mass)  # the mass is below 1 only for an impossible row, which gets no share
+        for c in range(len(table)):
+            store(table, (c, t), load_strip(table, (c, t)) * scale)
+        log_likelihood += where_less(0.0, weight, weight * (top + log(mass)), 0.0)
+    return float(total(log_likelihood))
+
+
+@helper
+def add_moments(
+    tile: Floats, width: int, shares: Floats, mean: Floats, diagonal: bool, spare: Floats, sums: Floats, scatter: Floats
+) -> float:
+    """Add a component's moments about its mean to `sums` and to the lower triangle of `scatter`. Gives its size."""
+    d = len(mean)
+    size = splat_strip(0.0)
+    for t in range(0, width, STRIP):
+        size += load_strip(shares, t)
+    alone = d if diagonal else d % 2
+    for i in range(alone):
+        first = second = splat_strip(0.0)
+        centre = element(mean, i)
+        for t in range(0, width, STRIP):
+            a = load_strip(tile, (i, t)) - centre
+            weighted = a * load_strip(shares, t)
+            first += weighted
+            second += weighted * a
+        add_totals(sums, i, first)
+        add_totals(scatter, (i, i), second)
+    for i in range(alone, d, 2):
+        sa = sb = aa = ba = bb = splat_strip(0.0)
+        ma, mb = element(mean, i), element(mean, i + 1)
+        for t in range(0, width, STRIP):
+            a, b, share = load_strip(tile, (i, t)) - ma, load_strip(tile, (i + 1, t)) - mb, load_strip(shares, t)
+            wa, wb = a * share, b * share
+            store(spare, (0, t), wa)
+            store(spare, (1, t), wb)
+            sa, sb, aa, ba, bb = sa + wa, sb + wb, aa + wa * a, ba + wb * a, bb + wb * b
+        add_totals(sums, i, sa, sb)
+        add_totals(scatter, (i, i), aa)
+        add_totals(scatter, (i + 1, i), ba, bb)
+        for j in range(0, i - 3, 4):
+            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0.0)
+            m0, m1, m2, m3 = element(mean, j), element(mean, j + 1), element(mean, j + 2), element(mean, j + 3)
+            for t in range(0, width, LANES):
+                u, v = load(spare, (0, t)), load(spare, (1, t))
+                x0, x1 = load(tile, (j, t)) - m0, load(tile, (j + 1, t)) - m1
+                x2, x3 = load(tile, (j + 2, t)) - m2, load(tile, (j + 3, t)) - m3
+                a0, a1, a2, a3 = a0 + u * x0, a1 + u * x1, a2 + u * x2, a3 + u * x3
+                b0, b1, b2, b3 = b0 + v * x0, b1 + v * x1, b2 + v * x2, b3 + v * x3
+            add_totals(scatter, (i, j), a0, a1, a2, a3)
+            add_totals(scatter, (i + 1, j), b0, b1, b2, b3)
+        for j in range(i - i % 4, i):
+            aa = bb = splat_strip(0.0)
+            ma = element(mean, j)
+            for t in range(0, width, STRIP):
+                a = load_strip(tile, (j, t)) - ma
+                aa += a * load_strip(spare, (0, t))
+                bb += a * load_strip(spare, (1, t))
+            add_totals(scatter, (i, j), aa)
+            add_totals(scatter, (i + 1, j), bb)
+    return float(total(size))
