@@ -1,0 +1,93 @@
+"""Between Arrow and NumPy by way of buffers, because pyarrow's own conversions import pandas, which is slow."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from emfit.arrays import Bools, Floats, Ints
+
+Array: TypeAlias = Any  # a pyarrow.Array; pyarrow has no types
+
+
+def _bits(buffer: Any, array: Array) -> Bools:
+    bits = np.unpackbits(np.frombuffer(buffer, np.uint8), count=array.offset + len(array), bitorder="little")
+    return bits[array.offset :].view(bool)
+
+
+def _values(array: Array, dtype: type) -> NDArray[Any]:
+    return np.frombuffer(array.buffers()[1] or b"", dtype)[array.offset : array.offset + len(array)]
+
+
+def nulls(array: Array) -> Bools:
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), array.null_count > 0)
+    return ~_bits(array.buffers()[0], array)
+
+
+def flags(array: Array) -> Bools:
+    """Booleans, with null as False."""
+    return _bits(array.buffers()[1] or b"", array) & ~nulls(array)
+
+
+def floats(array: Array) -> Floats:
+    """Numbers or their plain spellings, with null as NaN."""
+    values = _values(array.cast(pa.float64(), safe=False), np.float64)
+    return np.where(nulls(array), np.nan, values) if array.null_count else values.copy()
+
+
+def encode(array: Array) -> tuple[list[str], Ints]:
+    """The distinct cells, and each cell's index among them, which is -1 for null."""
+    if not pa.types.is_dictionary(array.type):
+        array = text(array).dictionary_encode()
+    indices = _values(array.indices, np.int32)
+    return array.dictionary.to_pylist(), np.where(nulls(array), -1, indices) if array.null_count else indices
+
+
+def from_numpy(values: NDArray[Any]) -> Array:
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def from_bytes(data: bytes | NDArray[np.uint8], ends: Ints) -> Array:
+    """UTF-8 strings that lie end to end."""
+    offsets = np.concatenate([[0], ends]).astype(np.int32)
+    return pa.Array.from_buffers(pa.string(), len(ends), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
+def strings(cells: Sequence[str]) -> Array:
+    """Empty strings become null."""
+    encoded = [cell.encode(errors="replace") for cell in cells]
+    sizes = np.fromiter(map(len, encoded), np.int64, len(encoded))
+    return without(from_bytes(b"".join(encoded), np.cumsum(sizes)), sizes == 0)
+
+
+def take(array: Array, indices: Ints) -> Array:
+    return array.take(from_numpy(indices))
+
+
+def without(array: Array, unwanted: Bools) -> Array:
+    """With null in the unwanted places."""
+    if not unwanted.any():
+        return array
+    return pc.if_else(from_numpy(unwanted.view(np.uint8)).cast(pa.bool_()), pa.nulls(len(array), array.type), array)
+
+
+def matches(array: Array, pattern: str) -> Bools:
+    """Which strings match the pattern from end to end."""
+    return flags(pc.match_substring_regex(array, f"^(?:{pattern})$"))
+
+
+def is_numeric(array: Array) -> bool:
+    return bool(pa.types.is_floating(array.type) or pa.types.is_integer(array.type))
+
+
+def text(array: Array) -> Array:
+    """Any column as strings."""
+    try:
+        return array.cast(pa.string())
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, structures and raw bytes
+        return strings(["" if cell is None else str(cell) for cell in array.to_pylist()])

@@ -1,0 +1,223 @@
+"""Readers that turn a column's cells into numbers, block by block, and keep what they learn of the whole."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow.compute as pc
+
+from emfit.arrays import Floats, Ints
+from emfit.data import arrow, dates, spelling
+from emfit.data.arrow import Array
+from emfit.data.spelling import OTHER_MARK, Missing
+from emfit.data.tables.base import Block, quoted
+from emfit.errors import EmfitError
+
+FEW = 12  # whole numbers with no more distinct values than this are symbols by default
+_NO_NUMBER = "is not a number. Correct it, or give --na for a word that means missing, or leave the column out."
+
+
+class ReadAgain(Exception):  # noqa: N818
+    """A late cell has shown that earlier ones were read in the wrong way."""
+
+
+@dataclass
+class Context:
+    """What the readers of all columns share. `marks` and `numeric` are kept for reading again."""
+
+    missing: Missing
+    decimal: str | None
+    marks: dict[str, str] = field(default_factory=dict)  # the decimal mark of a column, once it is settled
+    numeric: set[str] = field(default_factory=set)  # the columns that are numbers, though they begin with words
+    plain: set[str] = field(default_factory=set)  # the columns that a table may parse as numbers by itself
+
+
+def sample(block: Block, name: str, missing: Missing, size: int = 200) -> list[str]:
+    """Some observed cells from all through a block."""
+    cells = block.columns[name]
+    for pool in cells, None:
+        pool = missing.blank_out(arrow.text(cells)).drop_null() if pool is None else pool
+        picks = np.linspace(0, len(pool) - 1, min(size, len(pool))).astype(np.int64)
+        words = [(word or "").strip() for word in arrow.text(arrow.take(pool, picks)).to_pylist()]
+        if observed := [word for word in words if word not in missing.words]:
+            break
+    return observed
+
+
+class Numbers:
+    def __init__(self, name: str, context: Context) -> None:
+        self.name, self._context = name, context
+        self.observed, self.is_whole, self.least = 0, True, np.inf
+        self.few: dict[float, str] | None = {}  # the values and their spellings, while they are few and whole
+        self.changes = 0  # from one row to the next, while the values are few
+        self.mark = context.decimal or context.marks.get(name, ".")
+        self.is_proved = False  # a cell has been seen that fits this decimal mark alone
+        self.doubt: tuple[str, str] | None = None  # the place and text of a cell whose value depends on the mark
+        self._last, self._step, self._steps, self._equal_steps = np.nan, np.nan, 0, 0
+
+    @property
+    def is_counter(self) -> bool:
+        """Whether it rises or falls by one fixed step, but for a few fresh starts or jumps."""
+        if abs(self._step) == 1 and self.is_whole:
+            return self._steps > 1 and self._equal_steps >= 0.85 * self._steps
+        return self._step != 0 and self._equal_steps == self._steps >= 8
+
+    def read(self, block: Block) -> Floats:
+        cells = block.columns[self.name]
+        values = arrow.floats(cells) if arrow.is_numeric(cells) else self._parse(block, arrow.text(cells))
+        if self._context.missing.values:
+            values[np.isin(values, self._context.missing.values)] = np.nan
+        finite = np.isfinite(values)
+        if not finite.all() and np.isinf(values).any():
+            block.refuse(np.isinf(values), self.name, "is not a finite number. Correct it, or give it to --na.")
+        self._learn(block, values, values if finite.all() else values[finite])
+        return values
+
+    def _parse(self, block: Block, cells: Array) -> Floats:
+        missing = self._context.missing
+        values = None if missing.words - spelling.MISSING else spelling.plain_numbers(cells, self.mark)
+        if values is None:
+            self._context.plain.discard(self.name)
+            cells = missing.blank_out(cells)
+            values = spelling.plain_numbers(cells, self.mark)
+        elif self.few is None and self.mark == ".":
+            self._context.plain.add(self.name)
+        if values is not None:
+            self._weigh(block, cells[:64] if self.mark == "." else cells)
+            return values
+        values, faulty = spelling.written_numbers(cells, self.mark)
+        if faulty.any():
+            settled = self._context.decimal or self.name in self._context.marks or self.is_proved
+            if settled or spelling.written_numbers(cells, ",")[1].sum() >= faulty.sum():
+                block.refuse(faulty, self.name, _NO_NUMBER)
+            self._context.marks[self.name] = self.mark = ","
+            if self.observed:
+                raise ReadAgain
+            return self._parse(block, cells)
+        self._weigh(block, cells)
+        return values
+
+    def _weigh(self, block: Block, cells: Array) -> None:
+        """Note what valid cells show about the decimal mark."""
+        if self.is_proved or self._context.decimal:
+            return
+        marked = arrow.flags(pc.match_substring_regex(cells, "[.,]"))
+        if marked.any():
+            self.is_proved = bool((marked & ~arrow.matches(cells, spelling.NUMBER[OTHER_MARK[self.mark]])).any())
+            row = int(marked.argmax())
+            if self.doubt is None or "," not in self.doubt[1]:
+                commas = arrow.flags(pc.match_substring(cells, ","))
+                row = int(commas.argmax()) if commas.any() else row
+                self.doubt = block.place(row), block.cell(row, self.name)
+
+    def _learn(self, block: Block, values: Floats, seen: Floats) -> None:
+        if not len(seen):
+            return
+        self.observed += len(seen)
+        self.is_whole = self.is_whole and bool((seen == np.floor(seen)).all())
+        self.least = min(self.least, seen.min()) if self.is_whole else self.least
+        if self.few is not None or self._equal_steps >= 0.5 * self._steps:
+            self._learn_steps(seen)
+        if self.few is not None and self.is_whole and len(set(seen[:1000].tolist())) <= FEW:
+            fresh = np.unique(seen[~np.isin(seen, list(self.few))])[: FEW + 1].tolist()
+            self.few |= {value: block.cell(int((values == value).argmax()), self.name).strip() for value in fresh}
+            self.few = self.few if len(self.few) <= FEW else None
+        else:
+            self.few = None
+
+    def _learn_steps(self, seen: Floats) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            steps = np.diff(seen, prepend=self._last)[int(np.isnan(self._last)) :]
+            self._last = seen[-1]
+            if np.isnan(self._step) and len(steps):
+                self._step = np.sort(steps[:99])[len(steps[:99]) // 2]
+            self._steps += len(steps)
+            self._equal_steps += int((abs(steps - self._step) <= 1e-6 * abs(self._step)).sum())
+        self.changes += int(np.count_nonzero(steps))
+
+
+def settle_marks(readers: list[Numbers], context: Context) -> None:
+    """A column such as 1,234 that leaves its decimal mark open takes that of the other columns, or is refused."""
+    proved = {reader.mark for reader in readers if reader.is_proved}
+    doubts = {reader.name: reader.doubt for reader in readers if reader.doubt and not reader.is_proved}
+    doubts = {name: doubt for name, doubt in doubts.items() if name not in context.marks}
+    if doubts and proved == {","}:
+        context.marks |= dict.fromkeys(doubts, ",")
+        raise ReadAgain
+    for name, (place, cell) in doubts.items():
+        if "," in cell and proved != {"."}:
+            raise EmfitError(
+                f"{place}, column {quoted(name)}: the comma in {quoted(cell)} may mark decimals or thousands. "
+                "Give --decimal , for decimals, or --decimal . for thousands."
+            )
+
+
+def natural(symbol: str) -> tuple[bool, float, str, str]:
+    """A key that sorts numbers by value, and then words, with s2 before s10."""
+    value = spelling.value_of(symbol)
+    return value is None, value or 0.0, re.sub("[0-9]+", lambda digits: digits[0].zfill(20), symbol), symbol
+
+
+class Symbols:
+    """Gives codes in order of first appearance, or in the order of `known`; -1 for a missing cell."""
+
+    def __init__(
+        self, name: str, is_missing: Callable[[str], bool], limit: float, known: tuple[str, ...] | None = None
+    ) -> None:
+        self.name, self._is_missing, self._limit, self._known = name, is_missing, limit, known
+        self.codes = {symbol: code for code, symbol in enumerate(known or ())}
+        self.observed = 0
+
+    def read(self, block: Block) -> Ints:
+        words, indices = arrow.encode(block.columns[self.name])
+        codes = np.array([*(self._code(word.strip()) for word in words), -1])
+        if (codes == -2).any():
+            listed = ", ".join(map(quoted, list(self.codes)[:20])) + ", ..." * (len(self.codes) > 20)
+            fault = f"is not among the model's {listed}. Correct it, or give it to --na."
+            block.refuse(codes[indices] == -2, self.name, fault)
+        if len(self.codes) > self._limit and self._known is None:
+            fault = f"takes the column past the limit of {self._limit:,} distinct values. Is it an ID or a measurement?"
+            block.refuse(codes[indices] >= self._limit, self.name, fault)
+        column: Ints = codes.astype(np.min_scalar_type(-len(self.codes) - 1)).take(indices)
+        self.observed += int(np.count_nonzero(column >= 0))
+        return column
+
+    def _code(self, word: str) -> int:
+        if word in self.codes:
+            return self.codes[word]
+        if self._is_missing(word):
+            return -1
+        if self._known is None:
+            return self.codes.setdefault(word, len(self.codes))
+        # 1.0 for 1, and TRUE for True, are what a trip through another program makes of them.
+        alike = [code for symbol, code in self.codes.items() if _essence(symbol) == _essence(word)]
+        return alike[0] if len(alike) == 1 else -2
+
+    def sorted(self) -> tuple[tuple[str, ...], Floats]:
+        """The symbols, and a table from each code to its symbol's index. Its last entry, for -1, is NaN."""
+        symbols = tuple(sorted(self.codes, key=natural)) if self._known is None else self._known
+        indices = {symbol: index for index, symbol in enumerate(symbols)}
+        return symbols, np.array([*map(indices.get, self.codes), np.nan])
+
+
+def _essence(symbol: str) -> str:
+    return symbol.lower() if symbol.lower() in ("true", "false") else re.sub(r"(?<=[0-9])[.,]0*$", "", symbol)
+
+
+class Dates:
+    """Gives 2 × rows: a code for the day, or -1, and the seconds since it began."""
+
+    def __init__(self, name: str, missing: Missing, order: str | None) -> None:
+        self.name, self._missing, self._order = name, missing, order
+        self.days: dict[str, int] = {}
+
+    def read(self, block: Block) -> Floats:
+        days, seconds = dates.split(self._missing.blank_out(arrow.text(block.columns[self.name])))
+        words, indices = arrow.encode(days)
+        codes = np.array([*(self.days.setdefault(word, len(self.days)) for word in words), -1])
+        return np.stack([codes[indices], seconds])
+
+    def readings(self) -> list[Floats]:
+        """For each way of reading the days, a table from code to seconds, NaN for what is no date."""
+        return [np.append(table, np.nan) * 86400 for table in dates.readings(list(self.days), self._order)]

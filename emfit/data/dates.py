@@ -1,0 +1,80 @@
+"""Dates and times of day. How the days are written is settled once the whole column has been seen."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import datetime
+
+import numpy as np
+import pyarrow.compute as pc
+
+from emfit.arrays import Floats
+from emfit.data import arrow
+from emfit.data.arrow import Array
+
+_STAMP = (
+    r"(?i)^(?P<day>.*?)(?:(?:^|[T ,]+)(?P<hour>[0-2]?[0-9]):(?P<minute>[0-5][0-9])"
+    r"(?::(?P<second>[0-6][0-9](?:\.[0-9]+)?))? ?(?:(?P<half>[ap])\.?m\.?)?"
+    r" ?(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<zone>[0-9][0-9]):?(?P<zone_minute>[0-9][0-9])?)?)?$"
+)
+_WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
+# Each way of reading a column is a group of formats, any of which a day may have.
+_UNMISTAKABLE = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%Y %m", "%m %Y", "%b %Y")
+_ORDERS = {
+    "dmy": ("%d %m %Y", "%d %m %y"),
+    "mdy": ("%m %d %Y", "%m %d %y"),
+    "ymd": ("%y %m %d",),
+}
+
+
+def _ordinal(day: str, order: str) -> float:
+    """The day's number, 0 for a bare time of day, and NaN for what is no date in this order."""
+    if not day:
+        return 0.0
+    words = re.sub(rf"{_WEEKDAY}|(?<=[0-9])(?:st|nd|rd|th)\b", "", day.lower())
+    words = re.sub(r"^((?:19|20)[0-9][0-9])([01][0-9])([0-3][0-9])$", r"\1 \2 \3", words)
+    words = re.sub(r"^([0-9]{4})[- ]?q([1-4])$", lambda quarter: f"{quarter[1]} {3 * int(quarter[2])}", words)
+    parts = re.findall(r"[0-9]+|[a-z]+|[^-/.,\s年月日]", words)
+    if len(parts) == 3 or (len(parts) == 2 and "." not in day and "," not in day):  # 2024.5 is a number
+        for form in (*_ORDERS[order], *_UNMISTAKABLE, "%Y %b", "%b %y"):
+            if form.count("%") == len(parts):
+                with suppress(ValueError):
+                    return datetime.strptime(" ".join(p[:3] if p.isalpha() else p for p in parts), form).toordinal()
+    return np.nan
+
+
+def mostly_dates(cells: Collection[str]) -> bool:
+    """Whether these observed cells are dates or times of day."""
+    stamps = [re.match(_STAMP, cell) for cell in list(cells)[:20] if len(cell) < 60 and re.search("[0-9]", cell)]
+    days = [stamp["day"] for stamp in stamps if stamp]
+    dates = sum(any(_ordinal(day, order) >= 0 for order in _ORDERS) for day in days)
+    return dates > 0.8 * min(len(cells), 20)
+
+
+def split(cells: Array) -> tuple[Array, Floats]:
+    """Trimmed strings as the day, still in words, and the seconds from its start in UTC."""
+    if not arrow.flags(pc.match_substring(cells, ":")).any():
+        return cells, np.zeros(len(cells))
+    fields = pc.extract_regex(cells, "(?s)" + _STAMP)
+    part = dict(zip((field.name for field in fields.type), fields.flatten(), strict=True))
+
+    def number(name: str) -> Floats:
+        return np.nan_to_num(arrow.floats(pc.utf8_lpad(part[name], 1, "0")))
+
+    morning, afternoon = arrow.matches(part["half"], "[aA]"), arrow.matches(part["half"], "[pP]")
+    hour = np.where(morning | afternoon, number("hour") % 12 + 12 * afternoon, number("hour"))
+    zone = np.where(arrow.matches(part["sign"], "-"), -1, 1) * (60 * number("zone") + number("zone_minute"))
+    return part["day"], 60 * (60 * hour + number("minute") - zone) + number("second")
+
+
+def readings(days: list[str], order: str | None) -> list[Floats]:
+    """The days' numbers in each order that fits the most of them, NaN for the rest."""
+    tables = []
+    for candidate in [order] if order else _ORDERS:
+        tables.append(np.array([_ordinal(day, candidate) for day in days]))
+        if all(re.match("[0-9]{4}|$", day) for day in days):  # with the year first, all orders agree
+            break
+    if not order and all("-" not in day for day in days):  # 24/03/01 is not written with the year first
+        tables = tables[:2]
+    fewest = min(np.isnan(table).sum() for table in tables)
+    return [table for table in tables if np.isnan(table).sum() == fewest]

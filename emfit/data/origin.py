@@ -1,0 +1,37 @@
+"""The input's rows by number, for messages and for giving them back. They are read again, and never kept."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from emfit.data.tables.base import Block, Table
+
+
+@dataclass
+class Origin:
+    tables: list[Table]
+    ends: list[int]  # the number of rows up to the end of each table
+    _latest: tuple[int, Block] | None = None
+
+    def blocks(self, first_table: int = 0) -> Iterator[tuple[int, Table, Block]]:
+        """As typed, each with the number of its first row."""
+        first = [0, *self.ends][first_table]
+        for table in self.tables[first_table:]:
+            for block in table.blocks(None):
+                yield first, table, block
+                first += len(block)
+
+    def find(self, row: int) -> tuple[Block, int]:
+        """The block that holds a row, and where in it."""
+        if not (self._latest and 0 <= row - self._latest[0] < len(self._latest[1])):
+            blocks = self.blocks(int(np.searchsorted(self.ends, row, "right")))
+            self._latest = next(((first, block) for first, _, block in blocks if row < first + len(block)), None)
+        if self._latest is None:
+            raise IndexError(row)
+        return self._latest[1], row - self._latest[0]
+
+    def refuse(self, row: int, column: str, fault: str) -> NoReturn:
+        block, at = self.find(row)
+        block.refuse(np.arange(len(block)) == at, column, fault)

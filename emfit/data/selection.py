@@ -1,0 +1,189 @@
+"""Which columns are used, and as what. A column's first cells suggest its type, and the whole of it decides."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emfit.arrays import Floats
+from emfit.cells import Column
+from emfit.data import arrow, limits
+from emfit.data.columns import Context, Dates, Numbers, ReadAgain, Symbols, sample
+from emfit.data.dates import mostly_dates
+from emfit.data.options import Reading, Request, Wanted
+from emfit.data.spelling import mostly_numbers
+from emfit.data.tables.base import Block, Table, quoted
+from emfit.errors import EmfitError, Notice
+
+_ID_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row[ _.]?(names?|num(ber)?|no)?|no\.|#|unnamed: 0(\.\d+)?"
+    r"|\.\.\.1|__index_level_\d+__|(unix[ _]?)?time[ _]?stamp|date(time)?)|.*[a-z](ID|Id)"
+)
+TEXT, DATES, ID, COUNTER = "text", "dates", "an ID", "a counter"
+
+
+class Candidate:
+    """A column that may be modelled."""
+
+    def __init__(self, wanted: Wanted, name: str, request: Request, reading: Reading, context: Context) -> None:
+        self.wanted, self.name = wanted, name
+        self._request, self._reading, self._context = request, reading, context
+        self._is_default = not request.columns
+        self.reader: Numbers | Symbols | Dates | None = None
+        self.why_not: str | None = None
+        self.is_index = False  # it is the first of several, and the header gave it no name
+        if wanted.symbols is not None or (not self._is_default and wanted.kind != "auto"):
+            self.reader = self._numbers() if wanted.kind == "number" and not wanted.symbols else self._symbols()
+
+    def _numbers(self) -> Numbers:
+        return Numbers(self.name, self._context)
+
+    def _symbols(self) -> Symbols:
+        return Symbols(self.name, self._context.missing.__contains__, limits.SYMBOLS, self.wanted.symbols)
+
+    def read(self, block: Block) -> NDArray[Any] | None:
+        """None while its type is unknown, or once it is sure to be skipped."""
+        if self.reader is None and self.why_not is None:
+            self._guess(block)
+        elif self.why_not == TEXT and block.columns[self.name].null_count < len(block):
+            self._check_still_text(block)
+        try:
+            return self.reader.read(block) if self.reader else None
+        except EmfitError:
+            if self.why_not is None and not (self._is_default and self._is_all_different()):
+                raise
+            self.reader, self.why_not = None, self.why_not or ID
+            return None
+
+    def _guess(self, block: Block) -> None:
+        if not (cells := sample(block, self.name, self._context.missing)):
+            return
+        numeric = self.name in self._context.numeric or mostly_numbers(cells)
+        is_float = arrow.is_numeric(block.columns[self.name]) and any("." in cell for cell in cells)
+        if self._is_default and not is_float and mostly_dates(cells):
+            checked = self._request.sequential and not self._reading.time
+            self.reader = Dates(self.name, self._context.missing, self._reading.date_order) if checked else None
+            self.why_not = DATES
+            return
+        if self._is_default and self._looks_like_id(cells, numeric):
+            self.why_not = ID
+        if self._is_default and not numeric and (self._request.default == "numbers" or self.wanted.kind == "number"):
+            self.why_not = self.why_not or TEXT
+        else:
+            self.reader = self._numbers() if numeric and self.wanted.kind != "symbol" else self._symbols()
+
+    def _looks_like_id(self, cells: list[str], numeric: bool) -> bool:
+        if numeric and not all(re.fullmatch(r"[^.,]*([.,]0)?", cell) for cell in cells):
+            return False
+        padded = numeric and any(re.fullmatch("0[0-9]{2,}", cell) for cell in cells)
+        return self.is_index or padded or _ID_NAME.fullmatch(self.name) is not None
+
+    def _check_still_text(self, block: Block) -> None:
+        cells = sample(block, self.name, self._context.missing, 32)
+        if len(set(cells)) > 16 and mostly_numbers(cells):
+            self._context.numeric.add(self.name)
+            raise ReadAgain
+
+    def _is_all_different(self) -> bool:
+        reader = self.reader
+        return isinstance(reader, Symbols) and len(reader.codes) > max(0.8 * reader.observed, 10)
+
+    def reason_to_skip(self, is_numeric: bool) -> str | None:
+        """Once all is read. `is_numeric` says that text is not wanted."""
+        if self.why_not or not self._is_default or self.reader is None:
+            return self.why_not
+        if isinstance(self.reader, Numbers):
+            return COUNTER if self.reader.is_counter else None
+        return ID if self._is_all_different() else TEXT if is_numeric and self.wanted.kind != "symbol" else None
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """A modelled column, and how its staged values become a chunk's."""
+
+    column: Column
+    name: str  # in the table
+    levels: Floats | None = None  # for numbers that became symbols
+    recode: Floats | None = None  # for symbols
+
+    def values(self, staged: NDArray[Any]) -> Floats:
+        if self.levels is not None:
+            return np.where(np.isnan(staged), np.nan, np.searchsorted(self.levels, staged))
+        return staged if self.recode is None else self.recode.take(staged)
+
+
+@dataclass
+class Selection:
+    chosen: list[Chosen] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    counts: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+
+
+def candidates(table: Table, taken: set[str], request: Request, reading: Reading, context: Context) -> list[Candidate]:
+    """The columns asked for, or else all that have no other role."""
+    excluded = {table.find(name) for name in request.exclude}
+    wanted = request.columns or [Wanted(name, request.kind) for name in table.names if name not in taken]
+    found = [Candidate(one, table.find(one.name), request, reading, context) for one in wanted]
+    for candidate in found:
+        first_nameless = candidate.name == table.names[0] and candidate.name in table.nameless
+        candidate.is_index = first_nameless and len(table.nameless) < len(table.names)
+    return [candidate for candidate in found if candidate.name not in excluded]
+
+
+def select(found: list[Candidate], table: Table, request: Request, has_transform: bool) -> Selection:
+    """Decide, now that every cell has been seen."""
+    found = [c for c in found if request.columns or c.reader or c.why_not or c.name not in table.nameless]
+    has_numbers = any(isinstance(c.reader, Numbers) and not c.reason_to_skip(False) for c in found)
+    reasons = {c: c.reason_to_skip(has_numbers and request.default != "all") for c in found}
+    used = [c for c in found if not reasons[c]]
+    for last_resort in COUNTER, ID:
+        used = used or [c for c in found if reasons[c] == last_resort and isinstance(c.reader, Numbers | Symbols)]
+    selection = Selection(skipped={c.name: why for c, why in reasons.items() if why and c not in used})
+    if not used:
+        listed = "; ".join(f"{quoted(name)} is {why}" for name, why in list(selection.skipped.items())[:8])
+        way_out = "Name one with --columns" + "; emfit mix takes text" * (TEXT in selection.skipped.values())
+        raise EmfitError(f"{table.name} has no numeric column to use{f' ({listed})' * bool(listed)}. {way_out}.")
+    numbers = [c.reader for c in used if isinstance(c.reader, Numbers)]
+    stay_numbers = has_transform and all(reader.few is not None for reader in numbers)
+    for candidate in used:
+        selection.chosen.append(_choose(candidate, table, request, stay_numbers))
+    selection.counts = [reader.name for reader in numbers if reader.is_whole and 0 <= reader.least < np.inf]
+    if not request.columns:
+        selection.notices = _group_codes(numbers, selection.chosen, request.sequential)
+    return selection
+
+
+def _choose(candidate: Candidate, table: Table, request: Request, stay_numbers: bool) -> Chosen:
+    reader, name = candidate.reader, candidate.name
+    # The caller knows a column by the name it asked for.
+    shown = candidate.wanted.name if request.columns else name
+    if not request.keep_rows and not (isinstance(reader, Numbers | Symbols) and reader.observed):
+        raise EmfitError(f"{table.name}: column {quoted(name)} is empty. Leave it out, with --exclude or --columns.")
+    if isinstance(reader, Symbols):
+        symbols, recode = reader.sorted()
+        return Chosen(Column(shown, symbols), name, recode=recode)
+    if isinstance(reader, Numbers) and reader.few and candidate.wanted.kind == "auto" and not stay_numbers:
+        levels = sorted(reader.few)
+        return Chosen(Column(shown, tuple(reader.few[level] for level in levels)), name, levels=np.array(levels))
+    return Chosen(Column(shown), name)
+
+
+def _group_codes(numbers: list[Numbers], chosen: list[Chosen], sequential: bool) -> list[Notice]:
+    """Few whole values among measurements; or, as symbols in a series, in one stretch each."""
+    if all(reader.few is not None for reader in numbers):
+        return []
+    symbolic = {one.name for one in chosen if one.column.symbols}
+    return [
+        Notice(
+            "group_code",
+            f"Column {quoted(reader.name)} has only {len(reader.few)} whole values, like a code for groups. "
+            f"If it is one, give it to {'--id or ' * sequential}--exclude.",
+        )
+        for reader in numbers
+        if reader.few
+        and 1 < len(reader.few) <= reader.observed / 5
+        and (reader.name not in symbolic or (sequential and reader.changes < len(reader.few)))
+    ]

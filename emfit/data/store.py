@@ -1,0 +1,156 @@
+"""Arrays kept in memory, or past a budget in a private temporary file."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Lock
+from typing import IO, Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emfit.chunk import Chunk
+from emfit.errors import EmfitError, UsageError
+
+Arrays = dict[str, NDArray[Any]]
+
+_ALWAYS_FREE = 16 << 20  # up to here the default budget is not even looked up
+_CGROUP_FILES = (("memory.max", "memory.stat"), ("memory/memory.limit_in_bytes", "memory/memory.stat"))
+
+
+def memory_budget(memory: int | str | None) -> int:
+    """In bytes: a size such as "500MB", or by default half of what the machine or container has free."""
+    if memory is None:
+        import psutil
+
+        return max(min([psutil.virtual_memory().available, *_free_in_container()]) // 2, _ALWAYS_FREE)
+    size = re.fullmatch(r"(\d{1,18}(?:\.\d*)?|\.\d+) *(?:([kmgt])(i?))?b?", str(memory).strip().lower())
+    if not size or not float(size[1]):
+        raise UsageError(f"--memory must be a size such as 500MB or 2GB, not {memory!r}.")
+    return int(float(size[1]) * (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " "))
+
+
+def _free_in_container() -> Iterator[int]:
+    for limit, usage in _CGROUP_FILES:
+        with suppress(OSError, ValueError):  # no such cgroup, or no limit
+            used = re.findall(r"^(?:anon|total_rss) (\d+)", Path("/sys/fs/cgroup", usage).read_text(), re.MULTILINE)
+            yield int(Path("/sys/fs/cgroup", limit).read_text()) - sum(map(int, used))
+
+
+class Budget:
+    """The memory that the data may take."""
+
+    def __init__(self, memory: int | str | None) -> None:
+        self._bytes = None if memory is None else memory_budget(memory)
+
+    @property
+    def bytes(self) -> int:
+        if self._bytes is None:
+            self._bytes = memory_budget(None)
+        return self._bytes
+
+    def allows(self, size: int) -> bool:
+        return (self._bytes is None and size <= _ALWAYS_FREE) or size <= self.bytes
+
+
+@contextmanager
+def writing_temporary() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EmfitError(
+            f"Cannot write temporary data to {tempfile.tempdir or 'any folder'}: {error.strerror}. "
+            "Free some space there, or set TMPDIR to a folder that has room."
+        ) from None
+
+
+@dataclass(frozen=True, slots=True)
+class _Slot:
+    position: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+class Shelf:
+    """A list of groups of arrays. It takes half the budget, as one shelf is filled while another is emptied."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget, self._size, self._lock = budget, 0, Lock()
+        self._held: list[Arrays] = []
+        self._slots: list[dict[str, _Slot]] = []
+        self._file: IO[bytes] | None = None
+
+    @property
+    def spilled(self) -> bool:
+        return bool(self._slots)
+
+    def __len__(self) -> int:
+        return len(self._held) + len(self._slots)
+
+    def __getitem__(self, at: int) -> Arrays:
+        return {name: self._read(slot) for name, slot in self._slots[at].items()} if self._slots else self._held[at]
+
+    def __iter__(self) -> Iterator[Arrays]:
+        return (self[at] for at in range(len(self)))
+
+    def append(self, arrays: Arrays) -> None:
+        self._held.append(arrays)
+        self._size += sum(array.nbytes for array in arrays.values())
+        if not self._budget.allows(2 * self._size):
+            with writing_temporary():
+                self._slots += [{name: self._write(array) for name, array in held.items()} for held in self._held]
+            self._held.clear()
+
+    def close(self) -> None:
+        self._held.clear()
+        if self._file:
+            with suppress(OSError):  # a full disk has been reported already
+                self._file.close()
+
+    def _write(self, array: NDArray[Any]) -> _Slot:
+        # The file has no name, so the system removes it however the process ends.
+        self._file = self._file or tempfile.TemporaryFile(prefix="emfit-")  # noqa: SIM115
+        position = self._file.seek(0, os.SEEK_END)
+        self._file.write(np.ascontiguousarray(array).data)
+        self._file.flush()
+        return _Slot(position, array.shape, array.dtype)
+
+    def _read(self, slot: _Slot) -> NDArray[Any]:
+        file: Any = self._file
+        array = np.empty(slot.shape, slot.dtype)
+        if hasattr(os, "preadv"):
+            os.preadv(file.fileno(), [array.data], slot.position)
+        else:
+            with self._lock:
+                file.seek(slot.position)
+                file.readinto(array.data)
+        return array
+
+
+class ChunkStore(Sequence[Chunk]):
+    """Chunks on a shelf. Once it is filled, any thread may read it."""
+
+    def __init__(self, columns: tuple[str, ...], shelf: Shelf) -> None:
+        self._columns, self._shelf = columns, shelf
+        self._offsets: list[int] = []
+
+    def append(self, chunk: Chunk) -> None:
+        parts = {name: getattr(chunk, name) for name in ("values", "weights", "labels", "index", "starts")}
+        self._shelf.append({name: array for name, array in parts.items() if array is not None})
+        self._offsets.append(chunk.offset)
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    @overload
+    def __getitem__(self, at: int) -> Chunk: ...
+    @overload
+    def __getitem__(self, at: slice) -> Sequence[Chunk]: ...
+    def __getitem__(self, at: int | slice) -> Chunk | Sequence[Chunk]:
+        if isinstance(at, slice):
+            return [self[i] for i in range(len(self))[at]]
+        return Chunk(self._columns, offset=self._offsets[at], **self._shelf[at])

@@ -1,0 +1,92 @@
+"""What every kind of table gives."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+import numpy as np
+
+from emfit.arrays import Bools, Ints
+from emfit.data import arrow, limits
+from emfit.data.arrow import Array
+from emfit.errors import EmfitError, suggestion
+
+BLOCK_CELLS = 1 << 18  # in a block of a source that is not cut by bytes
+
+
+def quoted(cell: str) -> str:
+    """A user's text, fit for a message."""
+    return repr(cell if len(cell) <= 60 else cell[:57] + "...")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows. An empty cell is null."""
+
+    columns: dict[str, Array]
+    place: Callable[[int], str]  # of a row, as in "data.csv, line 12"
+    # In a sequence file: the rows at which a sequence begins, and in FASTA their names.
+    starts: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    titles: list[str] | None = None
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def cell(self, row: int, column: str) -> str:
+        return str(arrow.text(self.columns[column][row : row + 1]).to_pylist()[0] or "")
+
+    def empty_rows(self) -> Bools:
+        if not all(cells.null_count for cells in self.columns.values()):
+            return np.zeros(len(self), bool)
+        empty: Bools = np.all([arrow.nulls(cells) for cells in self.columns.values()], axis=0)
+        return empty
+
+    def refuse(self, faulty: Bools, column: str, fault: str) -> NoReturn:
+        """Stop at the first faulty cell."""
+        row = int(faulty.argmax())
+        cell = quoted(typed) if (typed := self.cell(row, column)) else "an empty cell"
+        raise EmfitError(f"{self.place(row)}, column {quoted(column)}: {cell} {fault}")
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    names: list[str]  # of the columns
+    # Given None, cells are as typed. Given the columns known to be plain numbers, they are as is best for a model.
+    blocks: Callable[[Collection[str] | None], Iterator[Block]]
+    nameless: frozenset[str] = frozenset()  # the columns that the header left without a name
+    is_sequence_file: bool = False
+    is_text: bool = True  # so rows that are wholly empty may be mere spacing
+    notes: tuple[str, ...] = ()  # what was guessed about its form
+
+    def find(self, name: str) -> str:
+        """The column that a user means."""
+        alike = [known for known in self.names if known.casefold() == name.strip().casefold()]
+        if name in self.names or len(alike) == 1:
+            return name if name in self.names else alike[0]
+        raise EmfitError(f"{self.name} has no column {quoted(name)}. {suggestion(name, self.names)}")
+
+
+def check_width(source: str, width: int) -> None:
+    if width > limits.COLUMNS:
+        raise EmfitError(
+            f"{source} has {width:,} columns, and the limit is {limits.COLUMNS:,}. Give each observation its own row."
+        )
+
+
+def column_names(source: str, header: Iterable[str]) -> list[str]:
+    """Distinct names: x1, x2... where there is none, and a suffix for a repeat."""
+    given = [name.strip() for name in header]
+    check_width(source, len(given))
+    taken, names = set(given), dict[str, None]()
+    for number, name in enumerate(given, 1):
+        unique, repeat = name or f"x{number}", 1
+        while unique in names or (unique != name and unique in taken):
+            repeat += 1
+            unique = f"{name or f'x{number}'}_{repeat if repeat < 10 else number + repeat}"
+        names[unique] = None
+    return list(names)
+
+
+def numbered(prefix: str, numbers: range | list[int]) -> Callable[[int], str]:
+    return lambda row: f"{prefix} {numbers[row]}"

@@ -1,0 +1,160 @@
+"""Where, among titles and notes, a table's header and first row are."""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from itertools import pairwise
+
+from emfit.data.dates import mostly_dates
+from emfit.data.spelling import Missing, is_number, is_whole, mostly_numbers
+from emfit.errors import EmfitError
+
+HEAD_ROWS = 200  # that are looked at
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    last_line: int
+    cells: list[str]  # trimmed
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def is_comment(self) -> bool:
+        return bool(self.cells) and self.cells[0].startswith("#")
+
+
+@dataclass(frozen=True)
+class Heading:
+    header: list[str] | None
+    body: list[Row]  # the first rows of data
+    first_line: int  # of the data
+    titles: int  # lines of text above the table
+
+
+def commonest(sizes: Collection[int]) -> int:
+    """The latest among equals, as titles come first."""
+    return Counter(reversed(list(sizes))).most_common(1)[0][0] if sizes else 0
+
+
+def content(rows: list[Row]) -> list[Row]:
+    """Without empty rows and comments, unless all the data begins with #, as colours do."""
+    rows = [row for row in rows if row.filled]
+    ends_in_hashes = len(rows) > 3 and all(row.is_comment and row.cells[0][1:2].isalnum() for row in rows[-3:])
+    return [row for row in rows if not row.is_comment or (ends_in_hashes and row.cells[0][1:2].isalnum())]
+
+
+def find_heading(source: str, rows: list[Row], header_line: int | None, missing: Missing) -> Heading:
+    kept = content(rows)
+    if header_line:
+        header = next((row for row in rows if row.line == header_line and row.filled), None)
+        if header is None:
+            raise EmfitError(f"{source} has nothing on line {header_line}. Check --header.")
+    elif not kept:
+        raise EmfitError(f"{source} has no data.")
+    else:
+        header, first = _guess(kept, missing)
+        header = None if header_line == 0 else header or _commented_header(rows, first)
+        if header is None:
+            first = first if header_line is None or first is not kept[min(1, len(kept) - 1)] else kept[0]
+            body = [row for row in kept if row.line >= first.line]
+            return Heading(None, body, first.line, len(kept) - len(body))
+    body = [row for row in kept if row.line > header.line]
+    return Heading(header.cells, body, header.last_line + 1, sum(row.line < header.line for row in kept))
+
+
+def _commented_header(rows: list[Row], first: Row) -> Row | None:
+    """As in "#CHROM,POS" or "#,name"."""
+    above = next((row for row in rows if row.last_line + 1 == first.line and row.is_comment), None)
+    return above if above and len(above.cells) == len(first.cells) > 1 and above.cells[0][1:2] != " " else None
+
+
+def _guess(rows: list[Row], missing: Missing) -> tuple[Row | None, Row]:
+    """The header, and the first row of data."""
+    width = commonest([len(row.cells) for row in rows])
+    wide = [row for row in rows if len(row.cells) == width]
+    late = wide[len(wide) // 2 :][-30:]
+    columns = [[cell for row in late if (cell := row.cells[at]) not in missing] for at in range(min(width, 100))]
+    numeric = [at for at, cells in enumerate(columns) if mostly_numbers(cells)]
+    if not numeric:
+        return _guess_over_words(wide)
+
+    def is_data(row: Row) -> bool:
+        cells = [row.cells[at] for at in numeric if at < len(row.cells) and row.cells[at]]
+        return any(map(is_number, cells)) or (bool(cells) and all(cell in missing for cell in cells))
+
+    first = next((row for row in rows if is_data(row) and (len(row.cells) == width or _all_numbers(row))), wide[0])
+    first = next((row for row in rows if row.line > _end_of_preamble(rows, is_data) and is_data(row)), first)
+    above, below = rows[: rows.index(first)], rows[rows.index(first) + 1 :]
+    header = _header_among(above, first, numeric)
+    if header is None and below and _names_with_numbers(first, below, numeric, missing):
+        return first, below[0]
+    return header, first
+
+
+def _all_numbers(row: Row) -> bool:
+    return all(is_number(cell) for cell in row.cells)
+
+
+def _end_of_preamble(rows: list[Row], is_data: Callable[[Row], bool]) -> int:
+    """The line before which all is titles, though they hold numbers ("Rows:,272"); else beyond the end."""
+    for above, row in pairwise(rows[:20]):
+        if _all_numbers(above):
+            break
+        labelled = above.cells[0].endswith(":") or above.last_line + 1 < row.line
+        if labelled and is_data(above) and not is_data(row) and row.filled >= max(above.filled, 2):
+            return row.line
+    return rows[-1].line
+
+
+def _header_among(above: list[Row], first: Row, numeric: list[int]) -> Row | None:
+    """The row of names among those above the first row of numbers."""
+    width = len(first.cells)
+    named = [row for row in above if len(row.cells) == width and (row.filled > 1 or width == 1 or row.cells[-1])]
+    named = [row for row in named if any(row.cells[at] for at in numeric if at < width)]
+    if not named:
+        near = above[-1] if above and above[-1].last_line + 1 == first.line else None
+        return near if near and (near.filled > 1 or (width == 2 and first.cells[0] in ("0", "1"))) else None
+    while len(named) > 1 and named[-2].last_line + 1 == named[-1].line and _is_under_header(*named[-2:]):
+        named.pop()
+    return named[-1]
+
+
+def _is_under_header(above: Row, row: Row) -> bool:
+    """Whether the lower of two rows of words is units or stray words, which must not pass for names."""
+    cells = [cell for cell in row.cells if cell]
+    if len(row.cells) == 1 and " " not in above.cells[0] and not above.cells[0].endswith(":"):
+        return True
+    repeats = len(cells) > 1 and 2 * len(set(cells)) <= len(cells) and len(set(above.cells)) > len(set(row.cells))
+    return repeats or not any(cell[0].isalpha() for cell in cells)
+
+
+def _names_with_numbers(row: Row, below: list[Row], numeric: list[int], missing: Missing) -> bool:
+    """Whether a first row with numbers in it is a header all the same: "dose,10,20", ",0,1" or "2019,2020"."""
+    cells = {at: row.cells[at] for at in numeric if at < len(row.cells) and row.cells[at] not in missing}
+    if any(cell[0].isalpha() and cell.lower() not in ("inf", "infinity") for cell in cells.values()):
+        return True
+    if not cells or not all(map(is_whole, cells.values())):
+        return False
+    labels = [int(cell) for cell in cells.values()]
+    counted = labels == list(range(labels[0], labels[0] + len(labels)))
+    years = len(labels) > 1 and 1900 <= labels[0] <= 2100
+    under = [other.cells[at] for other in below for at in cells if at < len(other.cells)]
+    unlike = len(under) > 4 and not any(map(is_whole, under))
+    indexed = len(row.cells) > 1 and not row.cells[0] and below[0].cells[0] == "0"
+    return counted and (labels[0] == 0 or years) and (unlike or indexed)
+
+
+def _guess_over_words(wide: list[Row]) -> tuple[Row | None, Row]:
+    """With no numbers to go by, the first full row is the header unless its cells recur beneath it."""
+    if len(wide) > 2 and len(wide[0].cells) == 1 and wide[0].last_line + 1 < wide[1].line and " " in wide[0].cells[0]:
+        wide = wide[1:]  # a title
+    fullest = max(row.filled for row in wide)
+    top = next(row for row in wide if row.filled >= min(fullest, max(2, fullest // 2)))
+    below = [row for row in wide if row.line > top.line]
+    recurring = sum(any(row.cells[at] == cell for row in below) for at, cell in enumerate(top.cells[:100]) if cell)
+    is_data = 2 * recurring >= min(top.filled, 100) or mostly_dates(top.cells[:1]) or top.cells == ["NA"]
+    return (None, top) if is_data else (top, below[0] if below else top)
