@@ -9,6 +9,7 @@ import stat
 import sys
 import tempfile
 import uuid
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -30,14 +31,23 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "rea
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL, and its code is cached on disk."""
-    compiled = numba.njit(**_OPTIONS)(function)
-    compiled._cache = _DiskCache(function)
-    return cast(Function, compiled)
+    return _cached(function, allocates=True)
+
+
+def lean_kernel(function: Function) -> Function:
+    """A kernel that creates no array. It counts no references, so it loads sooner and its views are free."""
+    return _cached(function, allocates=False)
 
 
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call. It counts no references, so it cannot create an array."""
     return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False)(function))
+
+
+def _cached(function: Function, allocates: bool) -> Function:
+    compiled = numba.njit(**_OPTIONS, _nrt=allocates)(function)
+    compiled._cache = _DiskCache(function, allocates)
+    return cast(Function, compiled)
 
 
 class _DiskCache(NullCache):  # type: ignore[misc]
@@ -47,17 +57,18 @@ class _DiskCache(NullCache):  # type: ignore[misc]
     index that processes starting together can mix up. It also loads the whole compiler before it reads a file.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
+        self.function, self.allocates = function, allocates
         self.source = Path(inspect.getfile(function)).parent
         self.version = _sources_digest(self.source)  # taken now, as the files may be upgraded before the first call
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         name = self._file_name(signature, context.codegen())
         for folder in _folders(self.source):
-            with suppress(OSError, EOFError, pickle.UnpicklingError):
-                payload = pickle.loads((folder / name).read_bytes())
-                rtsys.initialize(context)
+            with suppress(OSError, zlib.error):  # compressed for the checksum: damaged code must not run
+                payload = pickle.loads(zlib.decompress((folder / name).read_bytes()))
+                if self.allocates:
+                    rtsys.initialize(context)
                 return CompileResult._rebuild(context, *payload)
         _announce()
         return None
@@ -65,11 +76,19 @@ class _DiskCache(NullCache):  # type: ignore[misc]
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # addresses that hold in this process only
             return
-        name, content = self._file_name(signature, result.codegen), dumps(result._reduce())
+        name, content = self._file_name(signature, result.codegen), zlib.compress(dumps(result._reduce()))
         for folder in _folders(self.source):
             with suppress(OSError):
                 _write(folder / name, content)
+                self._discard_older()
                 return
+
+    def _discard_older(self) -> None:
+        """Only beside the source: the other folders may serve several installs."""
+        for path in self.source.glob("__pycache__/*.kernel"):
+            if not path.stem.endswith(self.version):
+                with suppress(OSError):
+                    path.unlink()
 
     def _file_name(self, signature: Any, codegen: Any) -> str:
         closure = [cell.cell_contents for cell in self.function.__closure__ or ()]

@@ -2,7 +2,8 @@
 
 Data is d × n. Means are B × k × d. Whiteners, B × k × d × d, are the inverses of the covariances' lower Cholesky
 factors. With r = weight × responsibility, the moments of a component are its size Σ r, its sums Σ r (x − mean) and its
-scatter Σ r (x − mean)(x − mean)ᵀ, of which `diagonal` computes the diagonal only.
+scatter Σ r (x − mean)(x − mean)ᵀ, of which `diagonal` computes the diagonal only. Any kind of array will do, and any
+number of threads may call at once.
 """
 
 from functools import cache
@@ -10,23 +11,25 @@ from functools import cache
 import numpy as np
 
 from emfit.arrays import Bools, Floats
-from emfit.kernels.compiler import kernel
+from emfit.kernels.compiler import lean_kernel
 from emfit.kernels.gaussian_diagonal_gaps import diagonal_pass_with_gaps
 from emfit.kernels.gaussian_gaps import pass_with_gaps, rows_by_gaps
+from emfit.kernels.gaussian_tied import tied_pass
 from emfit.kernels.gaussian_tiles import (
     HALF_LOG_2PI,
     NEGLIGIBLE,
+    Data,
     Model,
     Statistics,
     Tiles,
     add_moments,
+    as_data,
     fill_tile,
     frozen,
     log_density,
     new_tiles,
     normalize,
     tile_rows,
-    weight_line,
 )
 from emfit.kernels.simd import STRIP, element, load_strip, store, where_less
 
@@ -48,10 +51,13 @@ def mixture_pass(
     NaN marks a missing cell: the density is the marginal one, the moments are expected ones, and a row with nothing
     observed counts for nothing.
     """
-    model = log_weights + _log_peaks(whiteners), frozen(means), frozen(whiteners)
+    if weights is not None:
+        _check_shape(weights, x.shape[1:])
+    model = _model(x, log_weights, means, whiteners)
     out = np.zeros(len(means)), *_no_moments(means)
     if not gaps:
-        _complete_pass(x, weights, model, diagonal, out)
+        if diagonal or not (tied and tied_pass(x, weights, model, out)):
+            _complete_pass(x, weights, model, diagonal, out)
     elif diagonal:
         diagonal_pass_with_gaps(x, weights, model, out)
     else:
@@ -67,22 +73,32 @@ def mixture_pass(
 def log_densities(x: Floats, means: Floats, whiteners: Floats, *, diagonal: bool) -> Floats:
     """The B × k × n log-densities of complete data."""
     (batch, k, d), n = means.shape, x.shape[1]
-    model, out = (_log_peaks(whiteners), frozen(means), frozen(whiteners)), np.empty((batch, k, n))
+    model, out = _model(x, 0.0, means, whiteners), np.empty((batch, k, n))
     _log_densities(frozen(x), model, bool(diagonal), new_tiles(d, 1, tile_rows(d)), out)
     return out
 
 
 def moments(x: Floats, responsibilities: Floats, means: Floats, *, diagonal: bool) -> tuple[Floats, Floats, Floats]:
     """The sizes, sums and scatter of complete data, from B × k × n responsibilities that include any weights."""
-    _, k, d = means.shape
+    (batch, k, _), (d, n) = means.shape, x.shape
+    _check_shape(means, (batch, k, d))
+    _check_shape(responsibilities, (batch, k, n))
     sizes, sums, scatter = out = _no_moments(means)
     _moments(frozen(x), frozen(responsibilities), frozen(means), bool(diagonal), new_tiles(d, k, tile_rows(d)), out)
     return sizes, sums, _mirrored(scatter)
 
 
-def _log_peaks(whiteners: Floats) -> Floats:
-    peaks: Floats = (np.log(whiteners.diagonal(0, -2, -1)) - HALF_LOG_2PI).sum(axis=-1)
-    return peaks
+def _model(x: Floats, log_weights: Floats | float, means: Floats, whiteners: Floats) -> Model:
+    peaks = log_weights + (np.log(whiteners.diagonal(0, -2, -1)) - HALF_LOG_2PI).sum(axis=-1)
+    _check_shape(means, (*peaks.shape, len(x)))
+    _check_shape(whiteners, (*means.shape, len(x)))
+    return frozen(peaks), frozen(means), frozen(whiteners)
+
+
+def _check_shape(array: Floats, shape: tuple[int, ...]) -> None:
+    """Kernels check no bounds."""
+    if array.shape != shape:
+        raise ValueError(f"expected an array of shape {shape}, not {array.shape}")
 
 
 def _no_moments(means: Floats) -> tuple[Floats, Floats, Floats]:
@@ -101,11 +117,12 @@ def _lower_triangle(d: int) -> Bools:
 def _complete_pass(x: Floats, weights: Floats | None, model: Model, diagonal: bool, out: Statistics) -> None:
     _, k, d = model[1].shape
     rows = tile_rows(d)
-    _pass(frozen(x), weight_line(weights, rows), model, bool(diagonal), new_tiles(d, k, rows), out)
+    _pass(as_data(x, weights, rows), model, bool(diagonal), new_tiles(d, k, rows), out)
 
 
-@kernel
-def _pass(x: Floats, weights: Floats, model: Model, diagonal: bool, tiles: Tiles, out: Statistics) -> None:
+@lean_kernel
+def _pass(data: Data, model: Model, diagonal: bool, tiles: Tiles, out: Statistics) -> None:
+    x, weights, weighted = data
     peaks, means, whiteners = model
     tile, tile_weights, table, spare = tiles
     log_likelihood, sizes, sums, scatter = out
@@ -116,13 +133,13 @@ def _pass(x: Floats, weights: Floats, model: Model, diagonal: bool, tiles: Tiles
         for b in range(len(means)):
             for c in range(len(table)):
                 log_density(tile, width, means[b, c], whiteners[b, c], peaks[b, c], diagonal, spare, table[c])
-            log_likelihood[b] += normalize(table, width, tile_weights)
+            log_likelihood[b] += normalize(table, width, tile_weights, weighted, spare)
             for c in range(len(table)):
                 size = add_moments(tile, width, table[c], means[b, c], diagonal, spare, sums[b, c], scatter[b, c])
                 sizes[b, c] += size
 
 
-@kernel
+@lean_kernel
 def _log_densities(x: Floats, model: Model, diagonal: bool, tiles: Tiles, out: Floats) -> None:
     peaks, means, whiteners = model
     tile, _, table, spare = tiles
@@ -138,7 +155,7 @@ def _log_densities(x: Floats, model: Model, diagonal: bool, tiles: Tiles, out: F
                         store(out, (b, c, first + t), element(line, t))
 
 
-@kernel
+@lean_kernel
 def _moments(
     x: Floats, responsibilities: Floats, means: Floats, diagonal: bool, tiles: Tiles, out: tuple[Floats, Floats, Floats]
 ) -> None:

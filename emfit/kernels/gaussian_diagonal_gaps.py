@@ -9,18 +9,19 @@ import math
 import numpy as np
 
 from emfit.arrays import Floats
-from emfit.kernels.compiler import helper, kernel
+from emfit.kernels.compiler import helper, lean_kernel
 from emfit.kernels.gaussian_tiles import (
     HALF_LOG_2PI,
+    Data,
     Model,
     Statistics,
     Tiles,
+    as_data,
     fill_tile,
     frozen,
     new_tiles,
     normalize,
     tile_rows,
-    weight_line,
 )
 from emfit.kernels.simd import STRIP, add_totals, element, load_strip, splat_strip, store, total, where_less
 
@@ -33,13 +34,14 @@ def diagonal_pass_with_gaps(x: Floats, weights: Floats | None, model: Model, out
         weights = np.where(blank, 0.0, 1.0 if weights is None else weights)
     scales, rows = frozen(whiteners.diagonal(0, -2, -1)), tile_rows(d)
     refunds = 2 * (np.log(scales) - HALF_LOG_2PI)  # as a squared distance, this cancels a column's part of the peak
-    _pass(frozen(x), weight_line(weights, rows), (peaks, means, scales), refunds, new_tiles(d, k, rows), out)
+    _pass(as_data(x, weights, rows), (peaks, means, scales), refunds, new_tiles(d, k, rows), out)
 
 
-@kernel
-def _pass(x: Floats, weights: Floats, model: Model, refunds: Floats, tiles: Tiles, out: Statistics) -> None:
+@lean_kernel
+def _pass(data: Data, model: Model, refunds: Floats, tiles: Tiles, out: Statistics) -> None:
+    x, weights, weighted = data
     peaks, means, scales = model
-    tile, tile_weights, table, _ = tiles
+    tile, tile_weights, table, spare = tiles
     log_likelihood, sizes, sums, scatter = out
     for first in range(0, x.shape[1], tile.shape[1]):
         rows = min(tile.shape[1], x.shape[1] - first)
@@ -48,7 +50,7 @@ def _pass(x: Floats, weights: Floats, model: Model, refunds: Floats, tiles: Tile
         for b in range(len(means)):
             for c in range(len(table)):
                 _log_density(tile, width, means[b, c], scales[b, c], refunds[b, c], peaks[b, c], table[c])
-            log_likelihood[b] += normalize(table, width, tile_weights)
+            log_likelihood[b] += normalize(table, width, tile_weights, weighted, spare)
             for c in range(len(table)):
                 sizes[b, c] += _add_moments(tile, width, table[c], means[b, c], scales[b, c], sums[b, c], scatter[b, c])
 

@@ -11,20 +11,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from emfit.arrays import Floats, Ints
-from emfit.kernels.compiler import helper, kernel
+from emfit.kernels.compiler import helper, lean_kernel
 from emfit.kernels.gaussian_tiles import (
     HALF_LOG_2PI,
+    Data,
     Model,
     Statistics,
     Tiles,
     add_moments,
+    as_data,
     fill_tile,
-    frozen,
     log_density,
     new_tiles,
     normalize,
     tile_rows,
-    weight_line,
     workspace,
 )
 from emfit.kernels.simd import STRIP, element, load_strip, log, splat_strip, store, where_less
@@ -48,19 +48,19 @@ def pass_with_gaps(x: Floats, weights: Floats | None, model: Model, lacking: int
     holes = np.zeros((lacking + 1, rows), dtype=np.intp)
     room = holes, workspace(d, rows), workspace(k, d, rows), workspace(k, lacking + 1, lacking, rows), np.zeros(d)
     precisions = whiteners.swapaxes(-1, -2) @ whiteners
-    _pass(frozen(x), weight_line(weights, rows), model, precisions, new_tiles(d, k, rows), room, out)
+    _pass(as_data(x, weights, rows), model, precisions, new_tiles(d, k, rows), room, out)
 
 
-@kernel
+@lean_kernel
 def _pass(
-    x: Floats,
-    weights: Floats,
+    data: Data,
     model: Model,
     precisions: Floats,
     tiles: Tiles,
     room: tuple[Ints, Floats, Floats, Floats, Floats],
     out: Statistics,
 ) -> None:
+    x, weights, weighted = data
     peaks, means, whiteners = model
     tile, tile_weights, table, spare = tiles
     holes, pull, completed, systems, origin = room
@@ -78,7 +78,7 @@ def _pass(
                 log_density(centred, width, origin, whiteners[b, c], peaks[b, c], False, spare, line)
                 for t in range(0, width, STRIP):
                     store(line, t, load_strip(line, t) + load_strip(spare, (1, t)))
-            log_likelihood[b] += normalize(table, width, tile_weights)
+            log_likelihood[b] += normalize(table, width, tile_weights, weighted, spare)
             for c in range(len(table)):
                 shares, lower = table[c], scatter[b, c]
                 sizes[b, c] += add_moments(completed[c], width, shares, origin, False, spare, sums[b, c], lower)

@@ -27,18 +27,20 @@ from emfit.kernels.simd import (
     where_less,
 )
 
+Data = tuple[Floats, Floats, bool]  # values, weights, and whether any were given
 Model = tuple[Floats, Floats, Floats]  # the log joint density at each mean, the means and the whiteners
 Statistics = tuple[Floats, Floats, Floats, Floats]  # log-likelihood, sizes, sums and scatter
 Tiles = tuple[Floats, Floats, Floats, Floats]
 
 HALF_LOG_2PI = math.log(2 * math.pi) / 2
 NEGLIGIBLE = 1e-200  # a lower responsibility counts as 0, as its products could be slow denormals
+_LOG_NEGLIGIBLE = math.log(NEGLIGIBLE)
 _LOWEST = float(np.finfo(float).min)
 _ALIGNMENT = 8 * LANES
 
 
 def tile_rows(columns: int) -> int:
-    return 256 if columns <= 12 else 128
+    return 512 if columns <= 6 else 256
 
 
 def new_tiles(d: int, k: int, rows: int) -> Tiles:
@@ -54,9 +56,9 @@ def frozen(array: Floats) -> Floats:
     return view
 
 
-def weight_line(weights: Floats | None, rows: int) -> Floats:
-    """Weights as one line that repeats: for none, a tile's worth of ones."""
-    return frozen(np.ones(rows) if weights is None else weights)[None]
+def as_data(x: Floats, weights: Floats | None, rows: int) -> Data:
+    """Rows for a kernel. Their weights are one line that repeats: where there are none, a tile's worth of ones."""
+    return frozen(x), frozen(np.ones(rows) if weights is None else weights)[None], weights is not None
 
 
 def workspace(*shape: int) -> Floats:
@@ -91,10 +93,9 @@ def log_density(
     for t in range(0, width, STRIP):
         distance = splat_strip(0.0)
         for i in range(alone):
-            a = load_strip(tile, (i, t)) - element(mean, i)
-            store(spare, (0, 0), a)
-            a *= element(whitener, (i, i))
+            a = (load_strip(tile, (i, t)) - element(mean, i)) * element(whitener, (i, i))
             distance += a * a
+        store(spare, (0, 0), load_strip(tile, (0, t)) - element(mean, 0))
         for i in range(alone, d, 2):
             a = load_strip(tile, (i, t)) - element(mean, i)
             b = load_strip(tile, (i + 1, t)) - element(mean, i + 1)
@@ -111,24 +112,34 @@ def log_density(
 
 
 @helper
-def normalize(table: Floats, width: int, weights: Floats) -> float:
-    """Turn a components × rows table of log joint densities into weighted responsibilities. Gives the likelihood."""
-    log_likelihood = splat_strip(0.0)
+def normalize(table: Floats, width: int, weights: Floats, weighted: bool, spare: Floats) -> float:
+    """Turn a components × rows table of log joint densities into weighted responsibilities. Gives the likelihood.
+
+    Unless `weighted`, weights are 1 or 0, and one logarithm of a product serves the whole tile.
+    """
     for t in range(0, width, STRIP):
         top = splat_strip(_LOWEST)
         for c in range(len(table)):
             top = maximum(load_strip(table, (c, t)), top)
-        mass = splat_strip(0.0)
-        for c in range(len(table)):
-            share = exp(load_strip(table, (c, t)) - top)
-            store(table, (c, t), where_less(share, NEGLIGIBLE, 0.0, share))
-            mass += share
-        weight = load_strip(weights, (0, t))
+        store(spare, (0, t), top)
+        store(spare, (1, t), splat_strip(0.0))
+    for c in range(len(table)):
+        for t in range(0, width, STRIP):
+            share = exp(load_strip(table, (c, t)) - load_strip(spare, (0, t)), _LOG_NEGLIGIBLE)
+            store(table, (c, t), share)
+            store(spare, (1, t), load_strip(spare, (1, t)) + share)
+    logs, product = splat_strip(0.0), splat_strip(1.0)
+    for t in range(0, width, STRIP):
+        top, mass, weight = load_strip(spare, (0, t)), load_strip(spare, (1, t)), load_strip(weights, (0, t))
         scale = weight / maximum(1.0, mass)  # the mass is below 1 only for an impossible row, which gets no share
         for c in range(len(table)):
             store(table, (c, t), load_strip(table, (c, t)) * scale)
-        log_likelihood += where_less(0.0, weight, weight * (top + log(mass)), 0.0)
-    return float(total(log_likelihood))
+        if weighted:
+            top += log(mass)
+        else:
+            product *= where_less(0.0, weight, mass, 1.0)
+        logs += where_less(0.0, weight, weight * top, 0.0)
+    return float(total(logs + log(product)))
 
 
 @helper

@@ -9,7 +9,7 @@ array at an index, a number or a tuple, and along its last axis from there.
 import math
 import operator
 from collections.abc import Callable, Iterable
-from functools import partial, wraps
+from functools import partial, reduce, wraps
 from typing import Any
 
 from llvmlite import ir
@@ -92,6 +92,12 @@ def _pointer(builder: Code, address: Code, kind: Code) -> Code:
     return builder.bitcast(address, kind.as_pointer())
 
 
+def _keep_rolled(builder: Code) -> None:
+    """Stop LLVM from unrolling the loops around here, which would only slow the compilation. It adds no instruction."""
+    marker = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), []), "llvm.sideeffect")
+    builder.call(marker, [], attrs=("convergent",))
+
+
 def _spread(builder: Code, number: Code, kind: Code) -> Code:
     first = builder.insert_element(kind(ir.Undefined), number, ir.IntType(32)(0))
     return _shuffle(builder, first, first, [0] * kind.count)
@@ -157,19 +163,15 @@ def splat_strip(builder: Code, number: Code) -> Code:
 @_instruction(_strip)
 def load_strip(builder: Code, address: Code) -> Code:
     """load_strip(array, index): STRIP consecutive elements."""
+    _keep_rolled(builder)
     return builder.load(_pointer(builder, address, _strip.code), align=8)
 
 
 @_instruction(lambda kinds: kinds[0].dtype)
 def element(builder: Code, address: Code) -> Code:
     """element(array, index): one element, without the test for a negative index that `array[index]` makes."""
+    _keep_rolled(builder)
     return builder.load(address)
-
-
-@_instruction(_vector)
-def broadcast(builder: Code, address: Code) -> Code:
-    """broadcast(array, index): one element in every lane."""
-    return _spread(builder, builder.load(address), _vector.code)
 
 
 @_instruction(types.none)
@@ -237,30 +239,46 @@ def _fused(builder: Code, *operands: Code) -> Code:
 
 
 def _polynomial(builder: Code, x: Code, coefficients: list[float]) -> Code:
-    value = _constant(x.type, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        value = _fused(builder, value, x, _constant(x.type, coefficient))
-    return value
+    """Horner's rule, on the odd and the even powers apart so that neither waits for the other."""
+    square, halves = builder.fmul(x, x, flags=_FUSE), []
+    for part in coefficients[1::2], coefficients[2::2]:
+        terms = [_constant(x.type, coefficient) for coefficient in reversed(part)]
+        halves.append(reduce(lambda value, term: _fused(builder, value, square, term), terms))
+    return _fused(builder, _fused(builder, halves[1], x, halves[0]), x, _constant(x.type, coefficients[0]))
 
 
 # log 2 in two parts. The first has 21 spare bits, so its multiples are exact.
 _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2.0**52 + 1023  # adding it leaves the nearest whole number, as a biased exponent, in the low bits
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
-_EXP_SERIES = [1 / math.factorial(power) for power in range(14)]
+# Taylor's series, economised with Chebyshev polynomials to degree 11 on ±log(2) / 2.
+_EXP_SERIES = [
+    1.0,
+    1.0,
+    0.5000000000000019,
+    0.16666666666666702,
+    0.041666666666487974,
+    0.00833333333330951,
+    0.001388888895234707,
+    0.00019841269909250933,
+    2.480148544815057e-05,
+    2.7557224927351636e-06,
+    2.7632652169579545e-07,
+    2.511487979608608e-08,
+]
 _LOG_SERIES = [2 / power for power in range(1, 21, 2)]
 
 
 @_instruction()
-def exp(builder: Code, x: Code) -> Code:
-    """exp(x) of a number or a vector up to 709, to rounding. It is 0 below EXP_FLOOR, never a slow denormal."""
+def exp(builder: Code, x: Code, floor: Code = None) -> Code:
+    """exp(x[, floor]) of a number or a vector up to 709, to rounding. It is 0 below the floor, never a denormal."""
     number, integers, fused = partial(_constant, x.type), _integers(x.type), partial(_fused, builder)
     rounded = fused(x, number(1 / math.log(2)), number(_ROUNDER))
     twos = builder.fsub(rounded, number(_ROUNDER), flags=_FUSE)
     rest = fused(twos, number(-_LOG2_LOW), fused(twos, number(-_LOG2_HIGH), x))
     scale = builder.bitcast(builder.shl(builder.bitcast(rounded, integers), _constant(integers, 52)), x.type)
     value = builder.fmul(_polynomial(builder, rest, _EXP_SERIES), scale, flags=_FUSE)
-    return builder.select(builder.fcmp_ordered("<", x, number(EXP_FLOOR)), number(0.0), value)
+    return builder.select(builder.fcmp_ordered("<", x, floor or number(EXP_FLOOR)), number(0.0), value)
 
 
 @_instruction()

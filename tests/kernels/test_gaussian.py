@@ -14,7 +14,7 @@ from emfit.kernels.gaussian import log_densities, mixture_pass, moments
 
 STRUCTURES = pytest.mark.parametrize(("diagonal", "tied"), list(product([False, True], repeat=2)))
 GAPS = pytest.mark.parametrize("gaps", [False, True])
-SHAPES = [(1, 1, 1), (31, 2, 3), (32, 1, 4), (257, 3, 2), (600, 4, 5), (300, 7, 3), (150, 10, 9), (140, 17, 2)]
+SHAPES = [(1, 1, 1), (31, 2, 3), (32, 1, 4), (257, 3, 2), (600, 4, 5), (300, 7, 3), (150, 10, 9), (290, 17, 3)]
 
 
 def problem(n, d, k, diagonal=False, tied=False, gaps=False, batch=2):
@@ -80,9 +80,10 @@ def test_a_pass_equals_the_textbook(shape, diagonal, tied, gaps):
 
 @GAPS
 @STRUCTURES
-def test_tight_clusters_far_apart_and_far_from_zero_lose_nothing(diagonal, tied, gaps):
-    x, log_weights, means, covariances = problem(90, 9, 3, diagonal, tied, gaps)
-    places = 1e8 + 1e6 * np.arange(3)
+@pytest.mark.parametrize("spacing", [4, 1e3, 1e6])
+def test_tight_clusters_far_apart_and_far_from_zero_lose_nothing(spacing, diagonal, tied, gaps):
+    x, log_weights, means, covariances = problem(90, 11, 3, diagonal, tied, gaps)
+    places = 1e8 + spacing * np.arange(3)
     x, means = x + np.tile(places, 30), means + places[:, None]
     found = run(x, None, log_weights, means, covariances, diagonal, tied, gaps)
     assert_same(found, textbook(x, None, log_weights, means, covariances), diagonal, tied)
@@ -91,7 +92,7 @@ def test_tight_clusters_far_apart_and_far_from_zero_lose_nothing(diagonal, tied,
 @GAPS
 @STRUCTURES
 def test_units_only_scale_the_result(diagonal, tied, gaps):
-    x, log_weights, means, covariances = problem(200, 40, 2, diagonal, tied, gaps)
+    x, log_weights, means, covariances = problem(60, 40, 3, diagonal, tied, gaps)
     units = np.repeat([1e-9, 1e9], 20)
     squares = np.outer(units, units)
     covariances += np.eye(40)
@@ -106,7 +107,7 @@ def test_units_only_scale_the_result(diagonal, tied, gaps):
 @GAPS
 @STRUCTURES
 def test_a_component_without_weight_gets_nothing(diagonal, tied, gaps):
-    x, log_weights, *shape = problem(50, 9, 3, diagonal, tied, gaps)
+    x, log_weights, *shape = problem(50, 11, 3, diagonal, tied, gaps)
     log_weights[:, 0] = -np.inf
     found = run(x, None, log_weights, *shape, diagonal, tied, gaps)
     assert not found[1][:, 0].any()
@@ -116,7 +117,7 @@ def test_a_component_without_weight_gets_nothing(diagonal, tied, gaps):
 @GAPS
 @STRUCTURES
 def test_a_broken_model_shows_and_spares_the_others(diagonal, tied, gaps):
-    x, log_weights, means, covariances = problem(50, 9, 3, diagonal, tied, gaps)
+    x, log_weights, means, covariances = problem(50, 11, 3, diagonal, tied, gaps)
     sound = run(x, None, log_weights, means, covariances, diagonal, tied, gaps)
     means[0, 1, 2] = np.nan
     found = run(x, None, log_weights, means, covariances, diagonal, tied, gaps)
@@ -134,7 +135,7 @@ def test_an_impossible_row_counts_only_if_it_has_weight():
 @GAPS
 @STRUCTURES
 def test_no_rows_give_zeros(diagonal, tied, gaps):
-    x, *model = problem(0, 9, 2, diagonal, tied)
+    x, *model = problem(0, 11, 3, diagonal, tied)
     assert not any(part.any() for part in run(x, None, *model, diagonal, tied, gaps))
 
 
@@ -165,3 +166,15 @@ def test_threads_give_the_same_bytes():
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda _: b"".join(map(bytes, run(x, None, *model, gaps=True))), range(12))
     assert len(set(results)) == 1
+
+
+def test_arrays_that_do_not_match_are_refused():
+    x, log_weights, means, covariances = problem(70, 3, 2)
+    for call in (
+        lambda: run(x, np.ones(69), log_weights, means, covariances),
+        lambda: run(x[:2], None, log_weights, means, covariances),
+        lambda: run(x, None, log_weights, means, covariances[:, :1]),
+        lambda: moments(x, np.ones((2, 2, 69)), means, diagonal=False),
+    ):
+        with pytest.raises(ValueError, match="shape"):
+            call()
