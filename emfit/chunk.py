@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -78,6 +78,12 @@ class Chunk:
         starts = self.starts[(first <= self.starts) & (self.starts < stop)] - first
         return replace(rows, weights=None, starts=starts, offset=self.offset + first)
 
+    def relabelled(self, order: Ints) -> Self:
+        """For a model whose components have been put in this order."""
+        return (
+            self if self.labels is None else replace(self, labels=np.append(np.argsort(order), UNLABELLED)[self.labels])
+        )
+
     def collapsed(self) -> Self:
         """Equal rows as one entry, if that at least halves them: a family then works on few values."""
         if self.index is not None or not self.entries:
@@ -122,3 +128,27 @@ class Local:
 
     def collect(self, job: Callable[[Sequence[Chunk]], Result]) -> list[Result]:
         return [job(self.chunks)]
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """A dataset whose chunks are changed as they are read."""
+
+    data: Dataset
+    change: Callable[[Chunk], Chunk]
+
+    def collect(self, job: Callable[[Sequence[Chunk]], Result]) -> list[Result]:
+        change = self.change
+        return self.data.collect(lambda chunks: job(_Changed(chunks, change)))
+
+
+@dataclass(frozen=True)
+class _Changed(Sequence[Chunk]):
+    chunks: Sequence[Chunk]
+    change: Callable[[Chunk], Chunk]
+
+    def __len__(self) -> int:
+        return len(self.chunks)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.change(self.chunks[index])

@@ -33,7 +33,7 @@ class Model:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(name for block in self.blocks for name in block.columns)
+        return tuple(dict.fromkeys(name for block in self.blocks for name in block.columns))
 
     @property
     def n_parameters(self) -> int:
@@ -71,10 +71,9 @@ class Model:
         statistics = self.expect(data)
         return Point(self, statistics.log_likelihood, statistics.sizes, self.maximize(statistics))
 
-    def sound(self, sizes: Floats) -> Bools:
-        """For each model of a batch, whether none of its components has collapsed."""
-        collapsed = np.logical_or.reduce([block.collapsed(sizes) for block in self.blocks])
-        return np.asarray(~collapsed.any(axis=-1))
+    def collapsed(self, sizes: Floats) -> Bools:
+        """(..., k): the components that owe their likelihood to a few tied or collinear rows."""
+        return np.asarray(np.any([block.collapsed(sizes) for block in self.blocks], axis=0))
 
     def transform(self, function: Callable[..., Any], *others: "Model") -> "Model":
         """Apply a function to each part, beside the same part of the other models."""
@@ -95,6 +94,11 @@ class Model:
     def resized(self, k: int) -> "Model":
         """With k copies of the first component."""
         return Model(self.latent.resized(k), tuple(block.components(np.zeros(k, dtype=int)) for block in self.blocks))
+
+    def restructured(self, covariance: str) -> "Model":
+        """With this covariance structure in each block that has one. `Part.conformed` brings the matrices into it."""
+        change: dict[str, Any] = {"covariance": covariance}
+        return self.transform(lambda part: replace(part, **change) if "covariance" in part.setting_names() else part)
 
     def fixing(self, names: frozenset[str]) -> "Model":
         return self.transform(lambda part: replace(part, fixed=names & set(part.declared())))

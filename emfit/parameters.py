@@ -26,6 +26,10 @@ class Constraint:
     def constrain(self, coordinates: Floats) -> Floats:
         return coordinates
 
+    def loosened(self, value: Floats, amount: float) -> Floats:
+        """Moved a little off any boundary, from which EM returns only slowly."""
+        return value
+
     def problem(self, value: Floats) -> str | None:
         """What a finite value read from a file gets wrong, if anything."""
         return None
@@ -76,7 +80,7 @@ class Simplex(Constraint):
     """Chances that sum to 1 along the last axis."""
 
     def count(self, value: Floats) -> int:
-        return value.size - value.size // value.shape[-1]
+        return value.size - value.size // int(value.shape[-1])
 
     def unconstrain(self, value: Floats) -> Floats:
         return np.sqrt(value)
@@ -90,6 +94,9 @@ class Simplex(Constraint):
         total = counts.sum(axis=-1, keepdims=True)
         shares = np.where(total > 1e-200, counts / np.maximum(total, 1e-200), current)
         return np.where(current > 0, np.maximum(shares, TINY), 0.0)
+
+    def loosened(self, value: Floats, amount: float) -> Floats:
+        return self.estimate(value + amount * (value > 0), value)
 
     def problem(self, value: Floats) -> str | None:
         valid = (value >= 0).all() and (value <= 1).all() and np.allclose(value.sum(axis=-1), 1, rtol=0, atol=1e-6)
@@ -105,7 +112,7 @@ class SparseSimplex(Simplex):
 
 class PositiveDefinite(Constraint):
     def count(self, value: Floats) -> int:
-        d = value.shape[-1]
+        d = int(value.shape[-1])
         return value.size // d * (d + 1) // 2
 
     def unconstrain(self, value: Floats) -> Floats:
@@ -192,12 +199,20 @@ class Part:
         return self.declared()[name].constraint.count(getattr(self, name))
 
     def unit(self, name: str) -> Floats | float:
-        """A step of ordinary size in a parameter's unconstrained coordinates, where that depends on the data's units."""
+        """An ordinary step in a parameter's unconstrained coordinates, where that depends on the data's units."""
         return 1.0
 
     def clamped(self) -> Self:
         """Brought back within any bounds that the M-step keeps beyond the declared constraints."""
         return self
+
+    def conformed(self) -> Self:
+        """The nearest values that the settings allow."""
+        return self
+
+    def loosened(self, amount: float) -> Self:
+        declared = self.declared()
+        return self.updated(**{n: declared[n].constraint.loosened(v, amount) for n, v in self.parameters.items()})
 
     def updated(self, **estimates: Any) -> Self:
         """With new values for those parameters that are not fixed."""

@@ -8,6 +8,7 @@ from scipy.special import gammaln, xlog1py, xlogy
 
 from emfit.arrays import Bools, Floats, Ints, ratio
 from emfit.cells import Cells
+from emfit.errors import UsageError
 from emfit.families.base.family import Family
 from emfit.families.base.univariate import is_count
 from emfit.parameters import CHANCE, parameter, setting
@@ -26,6 +27,15 @@ class Binomial(Family):
     typical_trials: int | None = setting(None)  # of the trials column, for simulating and forecasting
     probabilities: Floats = parameter(CHANCE)
     most_trials: float = np.inf
+
+    @classmethod
+    def grouped(cls, columns: tuple[str, ...], **options: Any) -> list[dict[str, Any]]:
+        trials = options.get("trials")
+        if isinstance(trials, str):
+            return [{"columns": (column, trials)} for column in columns if column != trials]
+        if trials is None:
+            raise UsageError("The binomial family needs --trials: a column, or one number for every row.")
+        return super().grouped(columns, trials=trials)
 
     @classmethod
     def outside(cls, values: Floats, **settings: Any) -> Bools:
@@ -99,7 +109,7 @@ class Binomial(Family):
     @property
     def centres(self) -> Floats:
         both = np.column_stack([self.probabilities, np.ones(self.k)])
-        return both[:, : len(self.columns)] * self._usual_trials
+        return np.asarray(both[:, : len(self.columns)] * self._usual_trials)
 
     def marginal(self, column: int, cells: Cells | None = None) -> Any:
         from scipy import stats

@@ -7,6 +7,7 @@ import numpy as np
 
 from emfit.arrays import Floats, Ints
 from emfit.cells import Cells
+from emfit.families.base.covariance import variances
 from emfit.families.base.elliptical import Elliptical
 from emfit.parameters import POSITIVE_DEFINITE, parameter
 from emfit.statistics import Sums
@@ -19,6 +20,7 @@ _COMPILED_FROM = 25_000
 class Gaussian(Elliptical):
     name = "gaussian"
     matrix_name = "covariances"
+    fears_outliers = True
 
     covariances: Floats = parameter(POSITIVE_DEFINITE, "k d d")
 
@@ -75,15 +77,18 @@ class Gaussian(Elliptical):
     def gradient(self, sums: Sums) -> dict[str, Floats]:
         return self.location_gradient(*sums)
 
-    def surprise(self, cells: Cells, sizes: Floats) -> Floats:
-        deviations, n = self.whitening.deviations(cells), sizes[:, None]
-        squares, d = self.whitening.squared_distances(deviations), np.maximum(deviations.dimensions, 1)
-        # A row inflates its own component. Without it, its distance follows an F law (Hotelling).
+    def surprise(self, cells: Cells, owners: Ints, sizes: Floats) -> Floats:
+        deviations, rows, n = self.whitening.deviations(cells), np.arange(len(owners)), sizes[owners]
+        squares, d = self.whitening.squared_distances(deviations)[owners, rows], np.maximum(deviations.dimensions, 1)
+        # A row inflates its own component. Without it, its distance follows an F law (Hotelling), ...
         spare = np.maximum(n - d - 1, 1)
         f = spare / d * squares / np.maximum(n - 1 - squares, 1e-9 * n + 1e-9)
-        # Paulson's normal approximation to F.
+        # ... which Paulson's approximation turns into normal deviations.
         a, b, root = 2 / (9 * d), 2 / (9 * spare), np.cbrt(f)
-        return np.asarray(((1 - b) * root - (1 - a)) / np.sqrt(b * root**2 + a))
+        normal = ((1 - b) * root - (1 - a)) / np.sqrt(b * root**2 + a)
+        offsets = np.abs(deviations.centred[owners, :, rows]) / np.sqrt(variances(self.covariances))[owners]
+        blamed = np.where(np.isnan(cells.values), -1, offsets.T).argmax(axis=0)
+        return np.asarray((np.arange(len(self.columns))[:, None] == blamed) * normal)
 
     def marginal(self, column: int, cells: Cells | None = None) -> Any:
         from scipy import stats

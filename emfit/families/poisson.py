@@ -17,6 +17,7 @@ from emfit.statistics import Sums
 class Poisson(Univariate):
     name = "poisson"
     discrete = True
+    fears_outliers = True
     support = "whole numbers from 0 up"
     allows = staticmethod(is_count)
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -80,3 +80,7 @@ class Latent(Part, ABC):
     @abstractmethod
     def shares(self) -> Floats:
         """Each component's share of the rows in the long run."""
+
+    def summary(self) -> dict[str, Any]:
+        """Figures for people that follow from the parameters, as the model file has them: one for each component."""
+        return {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -93,3 +93,8 @@ class Markov(Latent):
             far_ahead = far_ahead @ far_ahead
             far_ahead /= far_ahead.sum(axis=-1, keepdims=True)
         return self.start @ far_ahead
+
+    def summary(self) -> dict[str, Any]:
+        leaving = (self.transitions * (1 - np.eye(self.k))).sum(axis=-1)
+        stays = [1 / chance if chance > 1e-15 else None for chance in leaving.tolist()]  # None: never left
+        return {"stationary": self.shares.tolist(), "expected_stay": stays}

@@ -14,9 +14,11 @@ from emfit.families.base.covariance import Structure, headroom, lift, structure_
 from emfit.families.base.family import Family
 from emfit.families.base.soundness import thin
 from emfit.families.base.whitening import Whitening
+from emfit.limits import MAX_FULL_COLUMNS, MAX_MATRIX_CELLS
 from emfit.parameters import FREE, parameter, setting
 
 _AT_FLOOR = 1.01
+_SIMPLER = "Use --covariance diag, or fewer --columns."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,7 +58,7 @@ class Elliptical(Family):
     @classmethod
     def guess(cls, cells: Cells, weights: Floats, **fields: Any) -> Self:
         means, spreads = _moments(cells, weights)
-        return cls(means=means[None], **{cls.matrix_name: np.diag(spreads)[None]}, **fields)
+        return cls(means=means[None], **fields | {cls.matrix_name: np.diag(spreads)[None]})
 
     def calibrated(self, cells: Cells, weights: Floats) -> Self:
         """The floor is the variance of rounding, but never so high as to bind on the data as a whole."""
@@ -71,16 +73,35 @@ class Elliptical(Family):
         masses = tuple(rounding.point_masses(column, weights) for column in cells.values)
         return replace(self, floor=floor, masses=masses)
 
+    @classmethod
+    def refusal(cls, k: int, rows: float, **fields: Any) -> str | None:
+        d, structure = len(fields["columns"]), structure_named(fields.get("covariance", "full"))
+        if not structure.diagonal and d > MAX_FULL_COLUMNS:
+            return f"{d:,} columns are past the limit of {MAX_FULL_COLUMNS:,} for this covariance. {_SIMPLER}"
+        if k * d * d > MAX_MATRIX_CELLS:
+            return (
+                f"{k} matrices of {d:,} × {d:,} are past the limit of {MAX_MATRIX_CELLS:,} numbers. Use fewer columns."
+            )
+        if not structure.diagonal and 1 < d >= rows:
+            return f"{rows:g} rows cannot determine the covariances of {d} columns. {_SIMPLER}"
+        return None
+
     def problem(self) -> str | None:
         try:
-            structure = structure_named(str(self.covariance))
+            structure_named(str(self.covariance))
         except EmfitError as error:
             return f"covariance: {error}"
-        fitted = structure.estimate(self.matrices, np.ones(self.k), self.matrices, self._floor)
-        sd = np.sqrt(variances(self.matrices))
-        if (np.abs(fitted - self.matrices) > 1e-2 * sd[..., None] * sd[..., None, :]).any():
+        if self._departs(self.conformed().matrices, 1e-2):
             return f"{self.matrix_name} do not have the structure {self.covariance!r} that covariance names"
         return None
+
+    def conformed(self) -> Self:
+        nearest = self.structure.estimate(self.matrices, np.ones(self.k), self.matrices, self._floor)
+        return self._with_matrices(nearest) if self._departs(nearest, 1e-9) else self
+
+    def _departs(self, matrices: Floats, by: float) -> bool:
+        sd = np.sqrt(variances(self.matrices))
+        return bool((np.abs(matrices - self.matrices) > by * sd[..., None] * sd[..., None, :]).any())
 
     def count(self, name: str) -> int:
         return self.structure.count(self.k, len(self.columns)) if name == self.matrix_name else super().count(name)

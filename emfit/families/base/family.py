@@ -24,11 +24,18 @@ class Family(Part, ABC):
     joint: ClassVar[bool] = False  # whether all the columns given to this family form one block
     symbolic: ClassVar[bool] = False  # whether values are indices into a `symbols` setting
     discrete: ClassVar[bool] = False
+    fears_outliers: ClassVar[bool] = False  # whether to look for wild values, in `features` (then one to a column)
     support: ClassVar[str] = "any number"  # ends the sentence "The family takes ..."
 
     columns: tuple[str, ...]
 
     # Setting up
+
+    @classmethod
+    def grouped(cls, columns: tuple[str, ...], **options: Any) -> list[dict[str, Any]]:
+        """The blocks that these columns form, each as its columns and those of the user's options that it takes."""
+        settings = {name: options[name] for name in cls.setting_names() if options.get(name) is not None}
+        return [{"columns": group, **settings} for group in ([columns] if cls.joint else zip(columns))]
 
     @classmethod
     def outside(cls, values: Floats, **settings: Any) -> Bools:
@@ -48,6 +55,11 @@ class Family(Part, ABC):
     def calibrated(self, cells: Cells, weights: Floats) -> Self:
         """With what fitting needs to know of the data, such as its rounding, taken from a sample."""
         return self
+
+    @classmethod
+    def refusal(cls, k: int, rows: float, **fields: Any) -> str | None:
+        """Why a block cannot be fitted with k components to so many rows. Asked before anything is allocated."""
+        return None
 
     def problem(self) -> str | None:
         """What is wrong with the columns or settings that came from a model file, naming the key."""
@@ -91,9 +103,12 @@ class Family(Part, ABC):
         """Warnings about the fitted parameters. `noun` is "component" or "state"."""
         return []
 
-    def surprise(self, cells: Cells, sizes: Floats) -> Floats | None:
-        """(k, rows): how many normal deviations off each row would be, were it left out. None if not known."""
-        return None
+    def surprise(self, cells: Cells, owners: Ints, sizes: Floats) -> Floats:
+        """How many normal deviations each row would lie from its component, had it been left out of the fit.
+
+        Columns × rows: the figure stands at the cell most to blame, and the rest are 0.
+        """
+        return np.zeros(cells.values.shape)
 
     @property
     def outcomes(self) -> float:

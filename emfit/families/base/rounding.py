@@ -33,7 +33,7 @@ def point_masses(column: Floats, weights: Floats) -> Floats:
     counts = np.bincount(level_of_row, weights[seen], len(levels))
     padded = np.pad(counts, 1)
     neighbours = np.maximum(padded[:-2], padded[2:])
-    return levels[(counts >= _POINT_MASS_SHARE * counts.sum()) & (counts >= _POINT_MASS_PEAK * neighbours)]
+    return np.extract((counts >= _POINT_MASS_SHARE * counts.sum()) & (counts >= _POINT_MASS_PEAK * neighbours), levels)
 
 
 def linear_dependencies(cells: Cells) -> dict[int, Floats]:
@@ -44,7 +44,7 @@ def linear_dependencies(cells: Cells) -> dict[int, Floats]:
     found: dict[int, Floats] = {}
     for j, column in enumerate(cells.values):
         seen = observed(column)
-        if np.ptp(seen) <= 16 * np.spacing(np.abs(seen).max()):
+        if len(seen) and np.ptp(seen) <= 16 * np.spacing(np.abs(seen).max()):
             found[j] = np.concatenate([seen[:1], np.zeros(len(cells.values))])
     kept = [j for j in range(len(cells.values)) if j not in found]
     complete = cells.values[:, ~np.isnan(cells.values[kept]).any(axis=0)]

@@ -18,7 +18,7 @@ def thin(components: Whitening, matrices: Floats, sizes: Floats) -> Bools:
     d = matrices.shape[-1]
     few = sizes < _FEW_ROWS * (d + 1)
     if not few.any():
-        return few
+        return np.asarray(few)
     shares = (sizes + 1e-9) / (sizes + 1e-9).sum(axis=-1, keepdims=True)
     pooled = (shares[..., None, None] * components.matrices).sum(axis=-3, keepdims=True)
     whitener = Whitening(components.means, pooled, diagonal=False).whiteners

@@ -44,7 +44,7 @@ class Univariate(Family):
     def guess(cls, cells: Cells, weights: Floats, **fields: Any) -> Self:
         seen = _seen(cells)
         rough = cls.rough(cells.values[0, seen], weights[seen])
-        return cls(**fields, **{name: np.array([value], dtype=float) for name, value in rough.items()})
+        return cls(**fields | {name: np.array([value], dtype=float) for name, value in rough.items()})
 
     def log_density(self, cells: Cells) -> Floats:
         if cells.blank is None:

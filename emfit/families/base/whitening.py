@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Deviations:
             order = np.argsort(gaps.pattern_of_row, kind="stable")
             firsts = np.searchsorted(gaps.pattern_of_row[order], np.arange(len(gaps.patterns)))
             sizes = np.add.reduceat(responsibilities[..., gaps.rows[order]], firsts, axis=-1)
-            where = (..., gaps.patterns[:, :, None], gaps.patterns[:, None, :])
+            where: Any = (..., gaps.patterns[:, :, None], gaps.patterns[:, None, :])
             np.add.at(scatter, where, sizes[..., None, None] * matrices)
         return weighted.sum(axis=-1), scatter
 

@@ -1,0 +1,46 @@
+"""Everything that a model file holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import log
+from typing import Any
+
+from emfit.errors import Notice
+from emfit.model import Model
+
+FORMAT = "emfit-model"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    model: Model
+    input: Mapping[str, Any] = field(default_factory=dict)  # how the data was prepared: id, time, na, transform
+    names: tuple[str, ...] | None = None  # of the components, from labels
+    report: Mapping[str, Any] = field(default_factory=dict)  # the file's "fit"; empty in one written by hand
+    warnings: tuple[Notice, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The model file's content."""
+        return {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "model": self.model.latent.name,
+            "k": self.model.k,
+            **({"names": list(self.names)} if self.names else {}),
+            **self.model.document(),
+            **({"input": dict(self.input)} if self.input else {}),
+            **({"fit": dict(self.report)} if self.report else {}),
+            "warnings": [{"code": notice.code, "message": notice.message} for notice in self.warnings],
+        }
+
+
+def criteria(log_likelihood: float, n_observations: float, n_parameters: int) -> dict[str, float]:
+    """The figures by which models are compared. For AIC and BIC, lower is better."""
+    return {
+        "log_likelihood": log_likelihood,
+        "n_observations": int(n_observations) if n_observations == int(n_observations) else n_observations,
+        "n_parameters": n_parameters,
+        "aic": -2 * log_likelihood + 2 * n_parameters,
+        "bic": -2 * log_likelihood + n_parameters * log(n_observations),
+    }

@@ -1,0 +1,71 @@
+"""Warnings that the data does not support the answer."""
+
+from itertools import combinations
+from math import prod
+
+import numpy as np
+
+from emfit.chunk import Chunk
+from emfit.errors import Notice
+from emfit.model import Model
+from emfit.search.climb import Candidate, Stepping
+from emfit.search.sampling import Sample
+
+
+def fit_notices(best: Candidate, start: Model | None, sample: Sample, stepping: Stepping) -> list[Notice]:
+    model, noun = best.model, best.model.latent.noun
+    notices = [notice for block in model.blocks for notice in block.notices(noun)]
+    if not best.converged:
+        advice = "Raise --max-iter" if stepping.max_iterations is not None else "Try a smaller k"
+        message = f"Stopped after {best.iterations:,} iterations, short of the maximum. {advice}, or go on with --init."
+        notices.append(Notice("not_converged", message))
+    twins = _twins(model, sample.chunk)
+    if twins and start is not None and _twins(start, sample.chunk, 1e-12):
+        message = f"{noun.capitalize()}s {twins[0]} and {twins[1]} start alike, and EM cannot part them. Vary --init."
+        notices.append(Notice("identical_start", message))
+    if reason := _unidentifiable(best, sample, twins):
+        notices.append(Notice("not_identifiable", reason))
+    if not best.sound and best.sizes is not None:
+        collapsed = np.flatnonzero(model.collapsed(best.sizes)).tolist() or [0]
+        searched = "" if start is not None else f" No sound fit with k = {model.k} was found."
+        message = (
+            f"{noun.capitalize()} {collapsed[0]} has collapsed onto a few rows or onto tied values, so the likelihood"
+            f" means little.{searched} Try a smaller k, or a simpler --covariance."
+        )
+        notices.append(Notice("collapsed", message))
+    return notices
+
+
+def _twins(model: Model, sample: Chunk, within: float = 0.1) -> tuple[int, int] | None:
+    """Two components whose densities differ too little for all the rows together to notice."""
+    densities = np.maximum(model.log_density(sample), -1e6)
+    means = densities @ sample.counts
+    for a, b in combinations(range(model.k), 2):
+        near = abs(means[a] - means[b]) <= np.sqrt(within * sample.counts.sum())  # spares most pairs the full sum
+        if near and np.square(densities[a] - densities[b]) @ sample.counts <= within:
+            return a, b
+    return None
+
+
+def _unidentifiable(best: Candidate, sample: Sample, twins: tuple[int, int] | None) -> str | None:
+    model, noun = best.model, best.model.latent.noun
+    stepless = len(sample.chunk.starts) == sample.chunk.rows
+    if model.k == 1:
+        return None
+    if model.latent.sequential and stepless:
+        return "Every sequence has one step, so the data says nothing about the transitions."
+    free_cells = prod(float(block.outcomes) for block in model.blocks) - 1
+    if not model.latent.sequential and sample.chunk.labels is None and model.n_parameters > free_cells:
+        known = " ".join(filter(None, (block.determined(model.latent.shares) for block in model.blocks)))
+        return (
+            f"The {noun}s cannot be told apart: the model has {model.n_parameters} parameters, but such data can fix"
+            f" only {free_cells:.0f}. Many other values fit exactly as well. {known or 'Lower k, or add columns.'}"
+        )
+    if twins:
+        return (
+            f"{noun.capitalize()}s {twins[0]} and {twins[1]} cannot be told apart: they are all but the same, so the"
+            f" data determines what they share, and not how the rows divide between them. Try k = {model.k - 1}."
+        )
+    if best.sizes is not None and best.sizes.min() < 1e-4 * min(1.0, best.sizes.mean()):
+        return f"No row belongs to {noun} {best.sizes.argmin()}, so the data says nothing about its parameters."
+    return None

@@ -1,0 +1,106 @@
+"""Wild values, such as a 9999 that stands for "unknown" or two swapped cells."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emfit.arrays import Floats
+from emfit.cells import Cells
+from emfit.chunk import Chunk, Dataset
+from emfit.errors import Notice
+from emfit.families.base.family import Family
+from emfit.fitting import survey
+from emfit.fitting.admission import Places
+from emfit.model import Model
+
+_SHOWN = 3
+_SUSPECTS = 8  # in each chunk, the rows of lowest density that get a closer look
+_TOO_SURPRISING = 7.0  # normal deviations; the largest of a billion normal draws is about 6
+
+
+@dataclass(frozen=True, order=True)
+class Wild:
+    position: int
+    column: str
+    value: float
+    rows: float = 1  # that hold such a value
+
+
+def outlier_notices(model: Model, sizes: Floats, data: Dataset, sample: Chunk, places: Places) -> list[Notice]:
+    """Two tests, since a wild value can bend the fit towards itself: one ignores the fit, and the other uses it."""
+    judged = [block for block in model.blocks if block.fears_outliers]
+    found = [wild for block in judged for wild in _beyond_a_gap(block, data, sample)]
+    found += [wild for block in judged for wild in _off_their_component(model, block, sizes, data)]
+    by_row = sorted({wild.position: wild for wild in reversed(found)}.values())
+    advice = "If it stands for a missing value, pass it to --na; if it is real, try --noise or --family t."
+    notices = [
+        Notice(
+            "outlier",
+            f"{places.locate(wild.position)}: {places.cell(wild.position, wild.column)} in column {wild.column!r} is"
+            f" far from the other values{f' ({wild.rows:,.0f} rows have it)' if wild.rows > 1 else ''}, and may"
+            f" distort the fit. {advice if i == 0 else ''}".rstrip(),
+        )
+        for i, wild in enumerate(by_row[:_SHOWN])
+    ]
+    if len(by_row) > _SHOWN:
+        more = f"At least {len(by_row) - _SHOWN:,} more values are as far out. `emfit score --per-row` ranks the rows."
+        notices.append(Notice("outlier", more))
+    return notices
+
+
+def _beyond_a_gap(block: Family, data: Dataset, sample: Chunk) -> list[Wild]:
+    """A few values cut off from the rest by a gap wider than the rest's whole range, unless they are a cluster."""
+    features = block.features(sample.cells(block.columns))
+    high = np.array([_fence(row, sample.counts) for row in features])[:, None]
+    low = -np.array([_fence(-row, sample.counts) for row in features])[:, None]
+
+    def look(chunk: Chunk) -> list[Wild]:
+        cells, found = chunk.cells(block.columns), []
+        features = block.features(cells)
+        beyond = (features < low) | (features > high)
+        for j in np.flatnonzero(beyond.any(axis=1)):
+            for value in np.unique(cells.values[j, beyond[j] & (chunk.counts > 0)])[: 4 * _SUSPECTS]:
+                same = cells.values[j] == value
+                found.append(Wild(survey.first_position(chunk, same), block.columns[j], value, chunk.counts @ same))
+        return found
+
+    found = [wild for some in survey.each_chunk(data, look) for wild in some]
+    assert block.centres is not None
+    centres = block.features(Cells(block.centres.T))
+    occupied = ((centres < low) | (centres > high)).any(axis=1)
+    for column in np.extract(occupied, block.columns):
+        if len({wild.value for wild in found if wild.column == column}) > len(block.columns) + 1:
+            found = [wild for wild in found if wild.column != column]
+    return found
+
+
+def _fence(values: Floats, weights: Floats) -> float:
+    """The value above which a column's cells are cut off from its bulk."""
+    order = np.argsort(values)[: np.isfinite(values).sum()]
+    values, reached = values[order], np.cumsum(weights[order])
+    if len(values) < 5:
+        return np.inf
+    total = reached[-1]
+    tail = max(0.05 * total, 1.0)
+    first, last = np.minimum(np.searchsorted(reached, [tail + 0.5, total - tail - 0.25]), len(values) - 1)
+    spans = values[last:] - values[first]
+    if last < first or spans[0] <= 0:
+        return np.inf
+    fences = values[last:] + spans * (1.5 + 100 / total)  # a few rows say little about the range
+    return float(fences[np.argmax(np.append(values[last + 1 :] > fences[:-1], True))])
+
+
+def _off_their_component(model: Model, block: Family, sizes: Floats, data: Dataset) -> list[Wild]:
+    def look(chunk: Chunk) -> list[Wild]:
+        densities = model.log_density(chunk)
+        scores = np.where(chunk.counts > 0, densities.max(axis=0), np.inf)
+        suspects = np.argpartition(scores, min(_SUSPECTS, chunk.entries - 1))[:_SUSPECTS]
+        suspects = suspects[scores[suspects] < np.inf]
+        cells, owners = chunk.pick(suspects).cells(block.columns), densities[:, suspects].argmax(axis=0)
+        surprise, found = block.surprise(cells, owners, sizes), []
+        for i in np.flatnonzero(surprise.max(axis=0) > _TOO_SURPRISING):
+            j, position = surprise[:, i].argmax(), survey.first_position(chunk, np.arange(chunk.entries) == suspects[i])
+            found.append(Wild(position, block.columns[j], cells.values[j, i]))
+        return found
+
+    return [wild for some in survey.each_chunk(data, look) for wild in some]

@@ -1,0 +1,49 @@
+"""The figures that people read first: order, cut-offs and separation."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from emfit.arrays import Floats, Ints, log, ratio
+from emfit.chunk import Chunk
+from emfit.model import Model
+
+
+def natural_order(model: Model, sizes: Floats) -> Ints:
+    """By the first column's mean; if it has none, the largest first."""
+    centres = model.blocks[0].centres
+    return np.argsort(-sizes if centres is None else centres[:, 0], kind="stable")
+
+
+def cutoffs(model: Model) -> list[float] | None:
+    """For a one-column mixture, the values between its means at which the likeliest component changes."""
+    centres = model.blocks[0].centres
+    if model.latent.sequential or len(model.columns) > 1 or centres is None:
+        return None
+
+    def likeliest(x: Floats) -> Ints:
+        joint = model.log_density(Chunk(model.columns, x[None])) + log(model.latent.shares)[:, None]
+        return np.asarray(joint.argmax(axis=0))
+
+    means = np.unique(centres[np.isfinite(centres)])
+    if len(means) < 2:
+        return []
+    grid = np.linspace(means[:-1], means[1:], max(4, 256 // len(means))).T.ravel()
+    owners = likeliest(grid)
+    changes = np.flatnonzero(np.diff(owners))
+    low, high = grid[changes], grid[changes + 1]
+    for _ in range(60 if len(changes) else 0):
+        middle = (low + high) / 2
+        before = likeliest(middle) == owners[changes]
+        low, high = np.where(before, middle, low), np.where(before, high, middle)
+    return list(high.tolist())
+
+
+def certainty(model: Model, sample: Chunk) -> list[float | None]:
+    """For each component, the mean chance of belonging to it among the rows that are likeliest to: 1 is clear-cut."""
+    chances = next(model.latent.posteriors(model, [replace(sample, labels=None)]))
+    weights = np.ones(sample.rows) if model.latent.sequential else sample.counts
+    owners, top = chances.argmax(axis=0), chances.max(axis=0)
+    weights = weights * (top >= 1 - chances.sum(axis=0))  # the remainder is any noise
+    means = ratio(np.bincount(owners, weights * top, model.k), np.bincount(owners, weights, model.k), np.nan)
+    return [None if np.isnan(mean) else mean for mean in means.tolist()]

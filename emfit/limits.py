@@ -1,0 +1,5 @@
+"""The largest models that emfit fits or opens. Past these it refuses at once, before allocating."""
+
+MAX_COMPONENTS = 1_000
+MAX_FULL_COLUMNS = 1_000  # in a block whose covariances are not diagonal
+MAX_MATRIX_CELLS = 20_000_000  # k × d × d: the model file holds whole matrices, whatever the structure

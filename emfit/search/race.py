@@ -1,0 +1,92 @@
+"""Many short runs, the best of them continued."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from emfit.search.climb import Candidate, Climber
+
+# Each leg's length in accelerated iterations, and the share of the field that runs it.
+LEGS = ((7, 1.0), (12, 0.3), (30, 0.1))
+_LAST_LEG = 100
+TOLERANCE = 1e-3  # enough to rank optima; only the winner is taken further
+SAME = 0.01  # log-likelihoods this close are one optimum
+
+
+class Race:
+    """The distinct candidates seen so far on one body of data, best first."""
+
+    def __init__(self, climber: Climber) -> None:
+        self.climber = climber
+        self.field: list[Candidate] = []
+
+    @property
+    def best(self) -> Candidate:
+        return self.field[0]
+
+    def enter(
+        self, entrants: Sequence[Candidate], legs: Sequence[tuple[int, float]] = LEGS, margin: float = SAME
+    ) -> bool:
+        """Race newcomers, and say whether one of them took the lead by more than a margin."""
+        before = self.best if self.field else None
+        newcomers = list(entrants)
+        for cycles, share in legs:
+            chosen = [each for each in newcomers if self._unfinished(each)][: max(2, round(share * len(entrants)))]
+            newcomers = self._absorb([*(c for c in newcomers if c not in chosen), *self._advance(chosen, cycles)])
+        self.field = self._distinct([*self.field, *newcomers])
+        if legs is LEGS:
+            self._settle()
+        margin *= self.climber.row_weight
+        return before is None or self.best.rank > (before.sound, before.log_likelihood + margin)
+
+    def _settle(self) -> None:
+        """Run whichever candidate leads until one stays in the lead: a leader may yet collapse."""
+        while self._unfinished(self.best) and self.best.iterations < _LAST_LEG:
+            self.field = self._distinct([*self._advance([self.best], _LAST_LEG), *self.field[1:]])
+
+    def _advance(self, candidates: Sequence[Candidate], cycles: int) -> list[Candidate]:
+        return self.climber.advance(candidates, cycles, TOLERANCE * self.climber.row_weight)
+
+    @property
+    def _margin(self) -> float:
+        return SAME * self.climber.row_weight
+
+    def _unfinished(self, candidate: Candidate) -> bool:
+        if not candidate.trace:
+            return True
+        hopeless = not candidate.sound and bool(self.field) and self.best.sound
+        return not (candidate.converged or hopeless) and candidate.iterations < self.climber.stepping.cap
+
+    def _absorb(self, newcomers: Iterable[Candidate]) -> list[Candidate]:
+        """Credit the field with those newcomers that have reached a known optimum, and rank the rest."""
+        fresh = []
+        for candidate in self._distinct(newcomers):
+            twin = next((i for i, old in enumerate(self.field) if self._same(old, candidate)), None)
+            if twin is None or candidate.log_likelihood > self.field[twin].log_likelihood:
+                fresh.append(candidate)
+            else:
+                self.field[twin] = replace(self.field[twin], votes=self.field[twin].votes + candidate.votes)
+        return fresh
+
+    def _distinct(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        kept: list[Candidate] = []
+        for candidate in sorted(candidates, key=lambda candidate: candidate.rank, reverse=True):
+            twin = next((i for i in range(len(kept))[:-9:-1] if self._same(kept[i], candidate)), None)
+            if twin is None:
+                kept.append(candidate)
+            elif candidate.votes:
+                kept[twin] = replace(kept[twin], votes=kept[twin].votes + candidate.votes)
+        return kept
+
+    def _same(self, a: Candidate, b: Candidate) -> bool:
+        """At one optimum, or plainly on the way to it."""
+        gap = abs(a.log_likelihood - b.log_likelihood)
+        if a.sound != b.sound or not gap < 50 * self._margin:
+            return False
+        if gap < self._margin / 5:
+            return True
+        assert a.sizes is not None
+        assert b.sizes is not None
+        near = np.allclose(np.sort(a.sizes), np.sort(b.sizes), rtol=0.02, atol=0)
+        return near and not (a.converged and b.converged and gap > self._margin)

@@ -1,0 +1,125 @@
+"""Samples of data too large to search whole. They are drawn from all of it, so a sorted file does no harm."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from heapq import nsmallest
+from operator import itemgetter
+
+import numpy as np
+
+from emfit.arrays import Floats
+from emfit.chunk import Chunk, Dataset, join
+from emfit.model import Model
+
+_STRETCHES = 16  # that make up a sample of sequences
+_WORST_ROWS = 1024
+_WORST_STRETCHES, _SHORT_STRETCH = 32, 64
+
+
+@dataclass(frozen=True)
+class Sample:
+    chunk: Chunk
+    whole: bool  # whether it gives the same likelihood as all the data
+    row_weight: float = 1.0  # of each of its rows, where they stand for many
+
+
+@dataclass
+class Sampler:
+    data: Dataset
+    sequential: bool
+    seed: int
+    _drawn: dict[int, Sample] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.chunks, self.rows, self.entries, self.weight = np.sum(self.data.collect(_totals), axis=0).tolist()
+
+    @property
+    def base_size(self) -> int:
+        """Neighbouring steps say much the same, so a sample of sequences needs more of them."""
+        return 1 << 15 if self.sequential else 1 << 13
+
+    def sample(self, size: int | None = None) -> Sample:
+        """About `size` rows, or everything if there are not twice as many."""
+        size = size or self.base_size
+        if size not in self._drawn:
+            self._drawn[size] = self._stretches(size) if self.sequential else self._rows(size)
+        return self._drawn[size]
+
+    def _rows(self, size: int) -> Sample:
+        whole = self.entries <= 2 * size
+        rate = np.inf if whole else size / self.weight
+        chunk = join(self.data.collect(partial(_draw_rows, rate, self.seed))).collapsed().pick(slice(None))
+        return Sample(chunk, whole, 1.0 if whole else 1 / rate)
+
+    def _stretches(self, size: int) -> Sample:
+        if self.rows <= 2 * size and self.chunks == 1:
+            return Sample(next(chunk for shard in self.data.collect(list) for chunk in shard), whole=True)
+        length = size // _STRETCHES
+        stride = max(length, int(self.rows) // _STRETCHES)
+        shards = self.data.collect(partial(_draw_stretches, length, stride))
+        return Sample(join([stretch for shard in shards for stretch in shard]).collapsed(), whole=False)
+
+    def enriched(self, sample: Sample, model: Model) -> Sample:
+        """A sample together with the rows of all the data that a model explains worst, where a rare cluster hides."""
+        if self.sequential:
+            found = (scored for shard in self.data.collect(partial(_worst_stretches, model)) for scored in shard)
+            stretches = [stretch for _, stretch in nsmallest(_WORST_STRETCHES, found, key=itemgetter(0))]
+            return Sample(join([sample.chunk.window(0, sample.chunk.rows), *stretches]).collapsed(), whole=False)
+        scores, worst = _lowest(self.data.collect(partial(_worst_rows, model)))
+        ordinary = next(model.latent.row_scores(model, [sample.chunk])) > scores.max()
+        return Sample(join([sample.chunk.pick(np.flatnonzero(ordinary)), worst]), whole=False)
+
+
+def _totals(chunks: Sequence[Chunk]) -> Floats:
+    return np.array([(1, c.rows, c.entries, c.counts.sum()) for c in chunks], dtype=float).sum(axis=0)
+
+
+def _draw_rows(rate: float, seed: int, chunks: Sequence[Chunk]) -> Chunk:
+    """Each entry is kept with a chance in proportion to its weight, and then weighs for those that were not."""
+    drawn = []
+    for chunk in chunks:
+        used = np.flatnonzero(chunk.counts > 0)
+        chances = np.minimum(chunk.counts[used] * rate, 1.0)
+        kept = np.random.default_rng([seed, chunk.offset]).random(len(used)) < chances
+        weights = chunk.counts[used[kept]] / chances[kept]
+        drawn.append(replace(chunk.pick(used[kept]), weights=None if (weights == 1).all() else weights))
+    return join(drawn)
+
+
+def _draw_stretches(length: int, stride: int, chunks: Sequence[Chunk]) -> list[Chunk]:
+    stretches, seen = [], 0
+    for chunk in chunks:
+        firsts = range(-seen % stride, chunk.rows, stride)
+        stretches += [chunk.window(first, min(first + length, chunk.rows)) for first in firsts]
+        seen += chunk.rows
+    return stretches
+
+
+def _worst_rows(model: Model, chunks: Sequence[Chunk]) -> tuple[Floats, Chunk]:
+    worst: list[tuple[Floats, Chunk]] = []
+    for chunk, row_scores in zip(chunks, model.latent.row_scores(model, chunks), strict=True):
+        scores = np.empty(chunk.entries)
+        scores[slice(None) if chunk.index is None else chunk.index] = row_scores
+        if chunk.weights is not None:
+            scores[chunk.weights == 0] = np.inf
+        worst = [_lowest([*worst, _lowest([(scores, chunk)])])]
+    return worst[0]
+
+
+def _lowest(scored: Sequence[tuple[Floats, Chunk]]) -> tuple[Floats, Chunk]:
+    scores = np.concatenate([scores for scores, _ in scored])
+    chunk = scored[0][1] if len(scored) == 1 else join([chunk for _, chunk in scored])
+    lowest = np.sort(np.argpartition(scores, min(_WORST_ROWS, len(scores) - 1))[:_WORST_ROWS])
+    return scores[lowest], chunk.pick(lowest)
+
+
+def _worst_stretches(model: Model, chunks: Sequence[Chunk]) -> list[tuple[float, Chunk]]:
+    worst: list[tuple[float, Chunk]] = []
+    for chunk, scores in zip(chunks, model.latent.row_scores(model, chunks), strict=True):
+        firsts = np.arange(0, chunk.rows, _SHORT_STRETCH)
+        totals = np.add.reduceat(scores, firsts)
+        for i in np.argsort(totals, kind="stable")[:_WORST_STRETCHES]:
+            worst.append((totals[i], chunk.window(firsts[i], min(firsts[i] + _SHORT_STRETCH, chunk.rows))))
+        worst = nsmallest(_WORST_STRETCHES, worst, key=itemgetter(0))
+    return worst

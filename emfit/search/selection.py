@@ -1,0 +1,137 @@
+"""The choice of k, and of a covariance structure, by an information criterion."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from emfit.chunk import Chunk
+from emfit.fitted import criteria
+from emfit.model import Model
+from emfit.search.climb import Candidate
+from emfit.search.explorer import Effort
+from emfit.search.optimum import Optimum, Search
+
+_PATIENCE = 3  # values of k in a row that fail to improve
+_CONTENDING = 10.0  # a candidate this close to the best criterion gets the full search
+_MOST_CONTENDERS = 4
+# Every candidate gets a quick search first, the quicker when there are many structures to try.
+_SCREEN = Effort(first_starts=12, starts=0, moves=16, patience=1)
+_GLANCE = Effort(first_starts=8, starts=0, moves=6, patience=0)
+
+
+@dataclass(frozen=True)
+class Entry:
+    blank: Model
+    covariance: str | None
+    optimum: Optimum
+    figures: dict[str, float]
+    thorough: bool
+
+    @property
+    def best(self) -> Candidate:
+        return self.optimum.best
+
+    @property
+    def key(self) -> dict[str, Any]:
+        return {"k": self.blank.k} | ({"covariance": self.covariance} if self.covariance else {})
+
+
+@dataclass
+class Selection:
+    search: Search
+    blanks: dict[str | None, Model]  # a one-component model for each covariance structure to try
+    criterion: str
+    effort: Effort
+    n_observations: float
+
+    def __post_init__(self) -> None:
+        self.entries: dict[tuple[int, str | None], Entry] = {}
+
+    def choose(self, ks: range, open_ended: bool) -> Entry:
+        """The winner, run to convergence. An open-ended range stops once the criterion has clearly turned."""
+        waiting = list(ks)
+        try:
+            while True:
+                if waiting and not (open_ended and self._turned(waiting[0])):
+                    self._screen(waiting.pop(0), alone=len(ks) == len(self.blanks) == 1)
+                elif contender := next((entry for entry in self._contenders() if not entry.thorough), None):
+                    self._try(contender.blank, contender.covariance, self.effort, thorough=True)
+                else:
+                    break
+        except KeyboardInterrupt:
+            if self.entries:
+                self.search.latest = self.ranked()[0].best
+            raise
+        return self._finished()
+
+    def tables(self) -> dict[str, Any]:
+        """For the model file. A collapsed fit's figures mean nothing, so it is listed apart and without them."""
+        entries, winner = sorted(self.entries.values(), key=lambda entry: entry.blank.k), self.ranked()[0]
+        compared = [entry for entry in entries if entry.best.sound or entry is winner]
+        return {
+            "criterion": self.criterion,
+            "selection": [entry.key | entry.figures for entry in compared],
+            "collapsed": [entry.key for entry in entries if not any(entry is each for each in compared)],
+        }
+
+    def ranked(self) -> list[Entry]:
+        return sorted(self.entries.values(), key=self._order)
+
+    def _order(self, entry: Entry) -> tuple[bool, float]:
+        return not entry.best.sound, entry.figures[self.criterion]
+
+    def _turned(self, k: int) -> bool:
+        return bool(self.entries) and k > self.ranked()[0].blank.k + _PATIENCE
+
+    def _contenders(self) -> list[Entry]:
+        """The leaders, and the next k up from the best, as a quick search is likelier to fall short at a larger k."""
+        best, *others = self.ranked()
+        limit = best.figures[self.criterion] + _CONTENDING
+        close = [entry for entry in others if entry.figures[self.criterion] < limit][: _MOST_CONTENDERS - 1]
+        larger = self.entries.get((best.blank.k + 1, best.covariance), best)
+        return [best, *close, larger]
+
+    def _screen(self, k: int, alone: bool) -> None:
+        effort = self.effort if alone else _SCREEN if len(self.blanks) == 1 else _GLANCE
+        if self.effort.starts == 0:  # the user said how many
+            effort = self.effort
+        for covariance, blank in self.blanks.items():
+            self._try(blank.resized(k), covariance, effort, thorough=effort is self.effort)
+
+    def _try(self, blank: Model, covariance: str | None, effort: Effort, thorough: bool) -> None:
+        key = blank.k, covariance
+        same_k = [entry for entry in self.ranked() if entry.blank.k == blank.k][:2]
+        hints = [self.entries[each] for each in (key, (blank.k - 1, covariance)) if each in self.entries]
+        optimum = self.search.optimum(blank, effort, [entry.best.model for entry in hints + same_k])
+        if key in self.entries and self.entries[key].best.rank > optimum.best.rank:
+            optimum = replace(optimum, best=replace(self.entries[key].best, votes=optimum.best.votes))
+        self._record(Entry(blank, covariance, optimum, {}, thorough or optimum.unanimous))
+
+    def _record(self, entry: Entry) -> Entry:
+        figures = criteria(entry.best.log_likelihood, self.n_observations, entry.blank.n_parameters)
+        if self.criterion == "icl":
+            doubt = sum(self.search.sampler.data.collect(partial(_doubt, entry.best.model)))
+            figures["icl"] = figures["bic"] + 2 * doubt
+        entry = self.entries[entry.blank.k, entry.covariance] = replace(entry, figures=figures)
+        return entry
+
+    def _finished(self) -> Entry:
+        """A leader may collapse on the last stretch, so finish leaders until one stays in front."""
+        done: list[Entry] = []
+        while not any((entry := self.ranked()[0]) is each for each in done):
+            best = self.search.finish(entry.best)
+            done.append(self._record(replace(entry, optimum=replace(entry.optimum, best=best))))
+        return entry
+
+
+def _doubt(model: Model, chunks: Sequence[Chunk]) -> float:
+    """Minus the log of the chance that every row is in its likeliest component: ICL's penalty, as in mclust."""
+    doubt = 0.0
+    for chunk, chances in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
+        repeats = 1 if chunk.index is None else np.bincount(chunk.index, minlength=chunk.entries)
+        likeliest = np.maximum(chances.max(axis=0), 1 - chances.sum(axis=0))  # the remainder is any noise
+        doubt -= float(np.log(likeliest) @ chunk.by_row(chunk.counts / repeats))
+    return doubt
