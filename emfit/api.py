@@ -7,7 +7,7 @@ from typing import Any
 
 from emfit.data import Reading, Source
 from emfit.errors import UsageError, suggestion
-from emfit.fit import Fit, load
+from emfit.fit import Fit, load, sources_of
 from emfit.fitted import Fitted
 from emfit.fitting.options import Options, Task, component_range, family_options, names
 from emfit.fitting.pipeline import Outcome, fitting
@@ -84,10 +84,6 @@ def _trials(trials: Any) -> str | int:
     return int(trials)
 
 
-def _spellings(na: Any) -> tuple[str, ...]:
-    return tuple(map(str, na if isinstance(na, list | tuple | set) else [na]))
-
-
 _CONVERTERS: dict[str, Any] = {
     "k": component_range,
     "family": family_options,
@@ -96,5 +92,4 @@ _CONVERTERS: dict[str, Any] = {
     "fix": names,
     "init": _start,
     "trials": _trials,
-    "na": _spellings,
 }

@@ -78,7 +78,7 @@ class Job:
         columns = tuple(dict.fromkeys(name for block in self.blocks for name in block.columns))
         self.n = survey.n_observations(data, columns)
         if not self.n:
-            raise EmfitError(f"{read.account.name} has no row with a value in {', '.join(columns)}.")
+            raise EmfitError(f"{read.account.names[0]} has no row with a value in {', '.join(columns)}.")
 
     def run(self) -> Outcome:
         try:
@@ -100,7 +100,7 @@ class Job:
         return self._supported(range(max(ks[0], labels), ks.stop)), self.options.k is None and len(ks) > 1
 
     def _supported(self, ks: range) -> range:
-        return admission.supported_k(self.blocks, ks, self.sample, self.data, self.n, self.read.account.name)
+        return admission.supported_k(self.blocks, ks, self.sample, self.data, self.n, self.read.account.names[0])
 
     def _blank(self) -> Model:
         blank = setup.blank_model(self.task, self.blocks, self.sample.chunk)

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from emfit.cells import Column
-from emfit.data import Kind, Request, Wanted, request_for
+from emfit.data import Kind, Request, Wanted
+from emfit.data.tables.tosses import COLUMNS as TOSS_COLUMNS
 from emfit.errors import UsageError
 from emfit.families import family_named
 from emfit.families.base.family import Family
 from emfit.fitted import Fitted
 from emfit.fitting.options import Options, Task, names
+from emfit.model import Model
 
 # The families that the contract gives to columns when the user names none, or uses --successes.
 _FOR_NUMBERS, _FOR_SYMBOLS, _FOR_SUCCESSES = "gaussian", "categorical", "binomial"
@@ -112,3 +114,14 @@ class Plan:
 
 def _kind(family: type[Family] | None) -> Kind:
     return "auto" if family is None else "symbol" if family.symbolic else "number"
+
+
+def request_for(model: Model) -> Request:
+    """The columns that a model needs, coded as it has them."""
+    wanted = {
+        name: Wanted(name, _kind(type(block)), getattr(block, "symbols", None))
+        for block in model.blocks
+        for name in block.columns
+    }
+    tosses = model.columns == TOSS_COLUMNS and not model.latent.sequential
+    return Request(tuple(wanted.values()), sequential=model.latent.sequential, tosses=tosses, keep_rows=True)

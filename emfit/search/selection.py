@@ -22,7 +22,7 @@ _SCREEN = Effort(first_starts=12, starts=0, moves=16, patience=1)
 _GLANCE = Effort(first_starts=8, starts=0, moves=6, patience=0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entry:
     blank: Model
     covariance: str | None
@@ -74,7 +74,7 @@ class Selection:
         return {
             "criterion": self.criterion,
             "selection": [entry.key | entry.figures for entry in compared],
-            "collapsed": [entry.key for entry in entries if not any(entry is each for each in compared)],
+            "collapsed": [entry.key for entry in entries if entry not in compared],
         }
 
     def ranked(self) -> list[Entry]:
@@ -121,7 +121,7 @@ class Selection:
     def _finished(self) -> Entry:
         """A leader may collapse on the last stretch, so finish leaders until one stays in front."""
         done: list[Entry] = []
-        while not any((entry := self.ranked()[0]) is each for each in done):
+        while (entry := self.ranked()[0]) not in done:
             best = self.search.finish(entry.best)
             done.append(self._record(replace(entry, optimum=replace(entry.optimum, best=best))))
         return entry
