@@ -108,8 +108,9 @@ def _digest(content: bytes) -> str:
 
 @cache
 def _sources_digest(source: Path) -> str:
-    """Stands for a kernel's own file and for its neighbours, whose helpers it may contain."""
-    return _digest(b"".join(path.read_bytes() for path in sorted(source.glob("*.py"))))
+    """Stands for a kernel's own file and for those beside it or this one, whose helpers it may contain."""
+    paths = {*source.glob("*.py"), *Path(__file__).parent.glob("*.py")}
+    return _digest(b"".join(path.read_bytes() for path in sorted(paths)))
 
 
 def _folders(source: Path) -> Iterator[Path]:

@@ -14,11 +14,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-LANES = 8
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 8 if "+avx512f" in _FEATURES else 4  # longer vectors would not fit the registers
 STRIP = 4 * LANES
 EXP_FLOOR = -708.0  # the exponential of anything lower is too small for a normal float
 
