@@ -4,6 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from emfit.fitted import Fitted
+from emfit.report.model_file import from_dict, read_model
 
 
 class Fit(Fitted):
@@ -27,4 +28,4 @@ def sources_of(data: Any) -> list[Any]:
 
 
 def load(path: Any) -> Fit:
-    raise NotImplementedError
+    return Fit.of(from_dict(path) if isinstance(path, dict) else read_model(path))

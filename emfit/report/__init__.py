@@ -1,0 +1,1 @@
+"""What goes out: tables, plots, rows and the model file."""
