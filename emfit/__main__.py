@@ -1,0 +1,6 @@
+"""`python -m emfit`"""
+
+from emfit.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""`emfit coin`"""
+
+from typing import Any
+
+from emfit.cli import fitting
+from emfit.cli.fit_options import fit_options, k_option
+from emfit.cli.frame import subcommand
+
+
+@subcommand(
+    "coin",
+    "emfit coin tosses.txt --init 0.4,0.6,0.7 --explain",
+    "emfit coin sites.csv --successes alt --trials depth -k 3",
+)
+@k_option(help="How many coins, or a range to choose from. Default: 2.")
+@fit_options(
+    without=("family", "covariance", "noise", "transform", "id", "time"),
+    init={"metavar": "MODEL|PI,P,Q", "help": "Start only from this model file, or from these three chances."},
+)
+def command(**options: Any) -> None:
+    """Fit a mixture of coins to tosses or to counts.
+
+    FILE holds tosses, as 1 and 0 or H and T. In a single line, each toss picks its coin anew; of several lines,
+    each is a run of one coin. For a table of counts, give --successes and --trials.
+    """
+    fitting.run("coin", **options)

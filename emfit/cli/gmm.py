@@ -1,0 +1,18 @@
+"""`emfit gmm`"""
+
+from typing import Any
+
+from emfit.cli import fitting
+from emfit.cli.fit_options import fit_options, k_option
+from emfit.cli.frame import subcommand
+
+
+@subcommand("gmm", "emfit gmm data.csv -k 2", "emfit gmm iris.csv --covariance auto -o fit.json")
+@k_option(help="How many components, or a range to choose from. Default: chosen.")
+@fit_options(without=("family", "successes", "trials", "id", "time"))
+def command(**options: Any) -> None:
+    """Fit a Gaussian mixture.
+
+    The numeric columns of FILE are used. FILE is a table, a folder of tables, or - for standard input.
+    """
+    fitting.run("gmm", **options)

@@ -1,0 +1,21 @@
+"""`emfit hmm`"""
+
+from typing import Any
+
+from emfit.cli import fitting
+from emfit.cli.fit_options import fit_options, k_option
+from emfit.cli.frame import subcommand
+
+
+@subcommand(
+    "hmm", "emfit hmm seq.txt --states 3", "emfit hmm prices.csv --time date --transform logreturn -k 2 -o fit.json"
+)
+@k_option("--states", help="How many states, or a range to choose from. Default: chosen.")
+@fit_options(without=("weights", "noise"))
+def command(**options: Any) -> None:
+    """Fit a hidden Markov model.
+
+    FILE is a table with a row for each step, a text file with a sequence on each line, FASTA, or - for standard
+    input. Several files are separate sequences.
+    """
+    fitting.run("hmm", **options)

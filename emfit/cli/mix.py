@@ -1,0 +1,19 @@
+"""`emfit mix`"""
+
+from typing import Any
+
+from emfit.cli import fitting
+from emfit.cli.fit_options import fit_options, k_option
+from emfit.cli.frame import subcommand
+
+
+@subcommand("mix", "emfit mix survey.csv -k 3", "emfit mix deaths.csv --family poisson -k 1..4")
+@k_option(help="How many components, or a range to choose from. Default: chosen.")
+@fit_options(without=("id", "time"))
+def command(**options: Any) -> None:
+    """Fit a mixture of any family, or of one family for each column.
+
+    Without --family, text and whole numbers with few distinct values are categorical, and other numbers are
+    Gaussian. FILE is a table, a folder of tables, or - for standard input.
+    """
+    fitting.run("mix", **options)

@@ -1,0 +1,72 @@
+"""Where a command's result goes."""
+
+import codecs
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, TextIO, cast
+
+from emfit.atomic import atomic_write, check_writable
+from emfit.errors import EmfitError, UsageError
+from emfit.report.progress_bar import ProgressBar
+from emfit.report.terminal import is_terminal
+
+
+@dataclass(frozen=True)
+class Output:
+    path: str | None  # None for standard output
+    format: str | None  # None unless the user chose one
+    quiet: bool
+    verbose: bool
+    progress: ProgressBar
+
+    @property
+    def to_terminal(self) -> bool:
+        return self.path is None and is_terminal(sys.stdout)
+
+    def check(self, inputs: Sequence[str]) -> None:
+        """Before any work: the result can be written, and will overwrite no input."""
+        if self.path is None:
+            if sys.stdout is None:
+                raise EmfitError("Standard output is closed. Name a file with -o.")
+            return
+        if not self.path:
+            raise UsageError("-o needs a file name.")
+        for name in inputs:
+            if _reads(name, Path(self.path)):
+                raise UsageError(f"-o {self.path} would overwrite an input. Choose another name.")
+        check_writable(self.path)
+
+    @contextmanager
+    def binary(self) -> Iterator[BinaryIO]:
+        """The -o file, which appears only if the block ends well; or else standard output."""
+        if self.path is not None:
+            with atomic_write(self.path) as file:
+                yield file
+            return
+        if self.to_terminal:
+            self.progress.close()
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+
+    @contextmanager
+    def text(self) -> Iterator[TextIO]:
+        """Like `binary`, for text. It is UTF-8 with line ends as written, whatever the locale."""
+        with self.binary() as file:
+            yield cast(TextIO, codecs.getwriter("utf-8")(file, "backslashreplace"))
+
+
+def _reads(name: str, path: Path) -> bool:
+    """Whether an input is this file, under any name, or a folder from which it is read."""
+    with suppress(OSError, ValueError):
+        if not path.is_file():
+            return False
+        if name == "-":
+            return sys.stdin is not None and os.path.samestat(os.fstat(sys.stdin.fileno()), path.stat())
+        from emfit.data.sources import expand
+
+        return any(path.samefile(str(each)) for each in expand(name))
+    return False
