@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from emfit.arrays import Floats, Ints
 from emfit.data import arrow, dates, spelling
 from emfit.data.arrow import Array
+from emfit.data.counters import Steps
 from emfit.data.spelling import OTHER_MARK, Missing
 from emfit.data.tables.base import Block, quoted
 from emfit.errors import EmfitError
@@ -36,13 +37,15 @@ class Context:
 def sample(block: Block, name: str, missing: Missing, size: int = 200) -> list[str]:
     """Some observed cells from all through a block."""
     cells = block.columns[name]
-    for pool in cells, None:
-        pool = missing.blank_out(arrow.text(cells)).drop_null() if pool is None else pool
+
+    def spread(pool: Array) -> list[str]:
         picks = np.linspace(0, len(pool) - 1, min(size, len(pool))).astype(np.int64)
         words = [(word or "").strip() for word in arrow.text(arrow.take(pool, picks)).to_pylist()]
-        if observed := [word for word in words if word not in missing.words]:
-            break
-    return observed
+        return [word for word in words if word not in missing.words]
+
+    if 2 * len(observed := spread(cells)) > min(size, len(cells)):
+        return observed
+    return spread(missing.blank_out(arrow.text(cells)).drop_null())
 
 
 class Numbers:
@@ -50,18 +53,10 @@ class Numbers:
         self.name, self._context = name, context
         self.observed, self.is_whole, self.least = 0, True, np.inf
         self.few: dict[float, str] | None = {}  # the values and their spellings, while they are few and whole
-        self.changes = 0  # from one row to the next, while the values are few
+        self.steps = Steps()
         self.mark = context.decimal or context.marks.get(name, ".")
         self.is_proved = False  # a cell has been seen that fits this decimal mark alone
         self.doubt: tuple[str, str] | None = None  # the place and text of a cell whose value depends on the mark
-        self._last, self._step, self._steps, self._equal_steps = np.nan, np.nan, 0, 0
-
-    @property
-    def is_counter(self) -> bool:
-        """Whether it rises or falls by one fixed step, but for a few fresh starts or jumps."""
-        if abs(self._step) == 1 and self.is_whole:
-            return self._steps > 1 and self._equal_steps >= 0.85 * self._steps
-        return self._step != 0 and self._equal_steps == self._steps >= 8
 
     def read(self, block: Block) -> Floats:
         cells = block.columns[self.name]
@@ -117,24 +112,14 @@ class Numbers:
         self.observed += len(seen)
         self.is_whole = self.is_whole and bool((seen == np.floor(seen)).all())
         self.least = min(self.least, seen.min()) if self.is_whole else self.least
-        if self.few is not None or self._equal_steps >= 0.5 * self._steps:
-            self._learn_steps(seen)
+        if self.few is not None or self.steps.could_count:
+            self.steps.add(seen)
         if self.few is not None and self.is_whole and len(set(seen[:1000].tolist())) <= FEW:
             fresh = np.unique(seen[~np.isin(seen, list(self.few))])[: FEW + 1].tolist()
             self.few |= {value: block.cell(int((values == value).argmax()), self.name).strip() for value in fresh}
             self.few = self.few if len(self.few) <= FEW else None
         else:
             self.few = None
-
-    def _learn_steps(self, seen: Floats) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):
-            steps = np.diff(seen, prepend=self._last)[int(np.isnan(self._last)) :]
-            self._last = seen[-1]
-            if np.isnan(self._step) and len(steps):
-                self._step = np.sort(steps[:99])[len(steps[:99]) // 2]
-            self._steps += len(steps)
-            self._equal_steps += int((abs(steps - self._step) <= 1e-6 * abs(self._step)).sum())
-        self.changes += int(np.count_nonzero(steps))
 
 
 def settle_marks(readers: list[Numbers], context: Context) -> None:

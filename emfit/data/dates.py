@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from datetime import datetime
+from datetime import date
 
 import numpy as np
 import pyarrow.compute as pc
@@ -18,28 +18,41 @@ _STAMP = (
     r" ?(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<zone>[0-9][0-9]):?(?P<zone_minute>[0-9][0-9])?)?)?$"
 )
 _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
-# Each way of reading a column is a group of formats, any of which a day may have.
-_UNMISTAKABLE = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%Y %m", "%m %Y", "%b %Y")
-_ORDERS = {
-    "dmy": ("%d %m %Y", "%d %m %y"),
-    "mdy": ("%m %d %Y", "%m %d %y"),
-    "ymd": ("%y %m %d",),
-}
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {month[:size]: str(number) for number, month in enumerate(_MONTHS.split(), 1) for size in (3, 4, 9)}
+_ORDERS = ("dmy", "mdy", "ymd")
+
+
+def _parts(day: str) -> list[str]:
+    words = re.sub(rf"{_WEEKDAY}|(?<=[0-9])(?:st|nd|rd|th)\b", "", day.lower())
+    if packed := re.fullmatch(r"((?:19|20)[0-9][0-9])([01][0-9])([0-3][0-9])", words):
+        return list(packed.groups())
+    if quarter := re.fullmatch(r"([0-9]{4})[- ]?q([1-4])", words):
+        return [quarter[1], str(3 * int(quarter[2]))]
+    parts = re.findall(r"[0-9]+|[a-z]+|[^-/.,\s年月日]", words)
+    return [] if len(parts) == 2 and re.search("[0-9][.,][0-9]", day) else parts  # 2024.5 is a number
 
 
 def _ordinal(day: str, order: str) -> float:
-    """The day's number, 0 for a bare time of day, and NaN for what is no date in this order."""
+    """The day's number, 0 for a bare time of day, and NaN for what is no date. `order` counts only where it must."""
     if not day:
         return 0.0
-    words = re.sub(rf"{_WEEKDAY}|(?<=[0-9])(?:st|nd|rd|th)\b", "", day.lower())
-    words = re.sub(r"^((?:19|20)[0-9][0-9])([01][0-9])([0-3][0-9])$", r"\1 \2 \3", words)
-    words = re.sub(r"^([0-9]{4})[- ]?q([1-4])$", lambda quarter: f"{quarter[1]} {3 * int(quarter[2])}", words)
-    parts = re.findall(r"[0-9]+|[a-z]+|[^-/.,\s年月日]", words)
-    if len(parts) == 3 or (len(parts) == 2 and "." not in day and "," not in day):  # 2024.5 is a number
-        for form in (*_ORDERS[order], *_UNMISTAKABLE, "%Y %b", "%b %y"):
-            if form.count("%") == len(parts):
-                with suppress(ValueError):
-                    return datetime.strptime(" ".join(p[:3] if p.isalpha() else p for p in parts), form).toordinal()
+    parts = _parts(day)
+    numbers = [part for part in parts if part not in _MONTH_NUMBERS]
+    month = [_MONTH_NUMBERS[part] for part in parts if part in _MONTH_NUMBERS]
+    if len(parts) not in (2, 3) or len(month) > 1:
+        return np.nan
+    if len(parts) == 3:
+        order = "ymd" if len(numbers[0]) == 4 else "dmy" if month else order
+        fields = order.replace("m", "") if month else order
+    elif month:  # Jan-24 is a month of a year, or a day of a month
+        fields = "d" if order == "mdy" and len(numbers[0]) < 4 else "y"
+    else:
+        fields = "ym" if len(numbers[0]) == 4 else "my" if len(numbers[1]) == 4 else ""
+    known = {"y": "2000", "m": "".join(month), "d": "1"} | dict(zip(fields, numbers, strict=False))
+    with suppress(ValueError, OverflowError, KeyError):
+        century = {2: 1900 if known["y"] > "68" else 2000, 4: 0}[len(known["y"])]
+        return date(century + int(known["y"]), int(known["m"]), int(known["d"])).toordinal()
     return np.nan
 
 

@@ -33,6 +33,8 @@ class Candidate:
         self._is_default = not request.columns
         self.reader: Numbers | Symbols | Dates | None = None
         self.why_not: str | None = None
+        self.fault: EmfitError | None = None  # which matters only if no other column is left
+        self._as_numbers: Numbers | None = None  # a second reading, if need be, to see whether it is a counter
         self.is_index = False  # it is the first of several, and the header gave it no name
         if wanted.symbols is not None or (not self._is_default and wanted.kind != "auto"):
             self.reader = self._numbers() if wanted.kind == "number" and not wanted.symbols else self._symbols()
@@ -47,14 +49,20 @@ class Candidate:
         """None while its type is unknown, or once it is sure to be skipped."""
         if self.reader is None and self.why_not is None:
             self._guess(block)
-        elif self.why_not == TEXT and block.columns[self.name].null_count < len(block):
+        elif self.why_not == TEXT:
             self._check_still_text(block)
+        if self._as_numbers and self._as_numbers is not self.reader:
+            try:
+                self._as_numbers.read(block)
+            except EmfitError:
+                self._as_numbers = None
+            self._context.plain.discard(self.name)  # symbols must stay as typed
         try:
             return self.reader.read(block) if self.reader else None
-        except EmfitError:
-            if self.why_not is None and not (self._is_default and self._is_all_different()):
+        except EmfitError as error:
+            if not (self.why_not or (self._is_default and isinstance(self.reader, Symbols))):
                 raise
-            self.reader, self.why_not = None, self.why_not or ID
+            self.reader, self.why_not, self.fault = None, self.why_not or ID, error
             return None
 
     def _guess(self, block: Block) -> None:
@@ -72,7 +80,8 @@ class Candidate:
         if self._is_default and not numeric and (self._request.default == "numbers" or self.wanted.kind == "number"):
             self.why_not = self.why_not or TEXT
         else:
-            self.reader = self._numbers() if numeric and self.wanted.kind != "symbol" else self._symbols()
+            self._as_numbers = self._numbers() if numeric else None
+            self.reader = self._as_numbers if numeric and self.wanted.kind != "symbol" else self._symbols()
 
     def _looks_like_id(self, cells: list[str], numeric: bool) -> bool:
         if numeric and not all(re.fullmatch(r"[^.,]*([.,]0)?", cell) for cell in cells):
@@ -86,17 +95,18 @@ class Candidate:
             self._context.numeric.add(self.name)
             raise ReadAgain
 
-    def _is_all_different(self) -> bool:
-        reader = self.reader
-        return isinstance(reader, Symbols) and len(reader.codes) > max(0.8 * reader.observed, 10)
-
-    def reason_to_skip(self, is_numeric: bool) -> str | None:
-        """Once all is read. `is_numeric` says that text is not wanted."""
-        if self.why_not or not self._is_default or self.reader is None:
+    def reason_to_skip(self, has_numbers: bool) -> str | None:
+        """Once all is read. With `has_numbers`, text is not wanted."""
+        if self.why_not or not self._is_default:
             return self.why_not
-        if isinstance(self.reader, Numbers):
-            return COUNTER if self.reader.is_counter else None
-        return ID if self._is_all_different() else TEXT if is_numeric and self.wanted.kind != "symbol" else None
+        numbers = self._as_numbers
+        if numbers and numbers.steps.is_counter(numbers.few is None or self._reading.id is not None):
+            return COUNTER
+        if not isinstance(self.reader, Symbols):
+            return None
+        if len(self.reader.codes) > max(0.8 * self.reader.observed, 10):
+            return ID
+        return TEXT if has_numbers else None
 
 
 @dataclass(frozen=True)
@@ -143,6 +153,8 @@ def select(found: list[Candidate], table: Table, request: Request, has_transform
         used = used or [c for c in found if reasons[c] == last_resort and isinstance(c.reader, Numbers | Symbols)]
     selection = Selection(skipped={c.name: why for c, why in reasons.items() if why and c not in used})
     if not used:
+        if fault := next((candidate.fault for candidate in found if candidate.fault), None):
+            raise fault
         listed = "; ".join(f"{quoted(name)} is {why}" for name, why in list(selection.skipped.items())[:8])
         way_out = "Name one with --columns" + "; emfit mix takes text" * (TEXT in selection.skipped.values())
         raise EmfitError(f"{table.name} has no numeric column to use{f' ({listed})' * bool(listed)}. {way_out}.")
@@ -185,5 +197,5 @@ def _group_codes(numbers: list[Numbers], chosen: list[Chosen], sequential: bool)
         for reader in numbers
         if reader.few
         and 1 < len(reader.few) <= reader.observed / 5
-        and (reader.name not in symbolic or (sequential and reader.changes < len(reader.few)))
+        and (reader.name not in symbolic or (sequential and reader.steps.changes < len(reader.few)))
     ]

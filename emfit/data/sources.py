@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -69,6 +70,9 @@ def _table(source: Source, name: str, request: Request, reading: Reading, stack:
         table = tosses.toss_file(file, reading) or text_table(file, request, reading)
     else:
         table = text_table(file, request, reading)
+    if file and file.guessed_encoding:
+        note = f"Took the encoding of {file.name} to be {file.guessed_encoding}; --encoding sets another."
+        table = replace(table, notes=(*table.notes, note))
     return tosses.toss_table(table, request, reading) if request.tosses else table
 
 

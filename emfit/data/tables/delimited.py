@@ -4,7 +4,9 @@ import csv
 import io
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
@@ -12,8 +14,11 @@ from emfit.data import arrow
 from emfit.data.tables.base import Block, Table, column_names, numbered
 from emfit.data.tables.dialect import SPACES, UNSPLIT, Dialect, split_rows
 from emfit.data.tables.header import commonest
-from emfit.data.tables.text import File
+from emfit.data.tables.text import File, count_lines
 from emfit.errors import EmfitError
+from emfit.parallel import ordered_map
+
+_RUNS_AT_ONCE = 8
 
 
 def delimited(file: File, dialect: Dialect) -> Table:
@@ -28,7 +33,7 @@ def delimited(file: File, dialect: Dialect) -> Table:
         header = ["", *header]
     names = column_names(file.name, header)
     needed = max((at + 1 for at, name in enumerate(header) if name), default=len(header))
-    reader = _Reader(file, dialect.separator, heading.first_line, names, needed)
+    reader = _Reader(file, dialect.separator, dialect.padded, heading.first_line, names, needed)
     nameless = frozenset(name for name, given in zip(names, header, strict=True) if not given)
     notes = (f"Skipped {heading.titles} line{'s' * (heading.titles > 1)} above the table in {file.name}.",)
     return Table(file.name, names, reader.blocks, nameless, notes=notes if heading.titles else ())
@@ -44,11 +49,21 @@ def _starts_with_row_names(dialect: Dialect) -> bool:
 class _Reader:
     file: File
     separator: str
+    padded: bool
     first_line: int
     names: list[str]
     needed: int  # cells in a row; those beyond have no name
 
     def blocks(self, numbers: Collection[str] | None) -> Iterator[Block]:
+        runs, at_once = self._runs(), 1  # the first shows which columns are plain numbers
+        while batch := list(islice(runs, at_once)):
+            parsed = list(ordered_map(lambda run: self._regular(*run, numbers or ()), batch))
+            for run, regular in zip(batch, parsed, strict=True):
+                if block := regular or self._irregular(*run):
+                    yield block
+            at_once = _RUNS_AT_ONCE
+
+    def _runs(self) -> Iterator[tuple[int, bytes]]:
         for line, run in self.file.lines(quotes=True):
             if line < self.first_line:
                 *above, run = run.split(b"\n", self.first_line - line)
@@ -57,14 +72,14 @@ class _Reader:
                 run = b"\n".join([b" ".join(row.split()) for row in run.split(b"\n")])
             if len(self.names) > 1 and run.endswith(b"\n\n"):
                 run = run.rstrip(b"\n") + b"\n"
-            if run and (block := self._regular(line, run, numbers or ()) or self._irregular(line, run)):
-                yield block
+            if run:
+                yield line, run
 
     def _regular(self, line: int, run: bytes, numbers: Collection[str]) -> Block | None:
         """If each line is a full row."""
-        if b'"' in run and (run.count(b'"') % 2 or f'{self.separator} "'.encode() in run):
+        if b'"' in run and (self.padded or run.count(b'"') % 2):
             return None
-        if len(self.names) == 1 and (run.startswith(b"#") or b"\n#" in run):
+        if b"#" in run and (run.startswith(b"# ") or b"\n# " in run):
             return None
         types = {name: pa.float64() if name in numbers else pa.string() for name in self.names}
         try:
@@ -78,16 +93,18 @@ class _Reader:
             )
         except pa.ArrowInvalid:
             return self._regular(line, run, ()) if numbers else None
-        if len(table) != run.count(b"\n"):
+        if len(table) != count_lines(run):
             return None
         columns = {name: cells.chunk(0) for name, cells in zip(self.names, table.columns, strict=True)}
+        if any(np.isinf(arrow.floats(cells)).any() for cells in columns.values() if arrow.is_numeric(cells)):
+            return self._regular(line, run, ())  # the error must show the cell as typed
         return Block(columns, numbered(f"{self.file.name}, line", range(line, line + len(table))))
 
     def _irregular(self, line: int, run: bytes) -> Block | None:
         """With blank lines, comments, or cells that span lines."""
         width, rows, lines = len(self.names), [], []
         try:
-            for row in split_rows(io.StringIO(run.decode()), self.separator, line, strict=b'"' in run):
+            for row in split_rows(io.StringIO(run.decode()), self.separator, self.padded, line, strict=True):
                 line, cells = row.last_line + 1, row.cells
                 if len(cells) != width or cells[0].startswith("# "):
                     if row.is_comment or (width > 1 and not "".join(cells).strip()):

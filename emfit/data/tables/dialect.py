@@ -25,24 +25,27 @@ class Dialect:
     separator: str
     heading: Heading
     doubt: str | None = None  # why it cannot be read as a table without being told how
+    padded: bool = False  # there are spaces before opening quotes
 
 
-def split_rows(lines: Iterable[str], separator: str, first_line: int = 1, strict: bool = False) -> Iterator[Row]:
+def split_rows(
+    lines: Iterable[str], separator: str, padded: bool, first_line: int = 1, strict: bool = False
+) -> Iterator[Row]:
     """Lines, with their ends, as rows of cells as typed."""
     if separator == SPACES:
         lines = (" ".join(line.split()) + "\n" for line in lines)
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), first_line
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=strict), first_line
     for cells in reader:
         yield Row(line, first_line + reader.line_num - 1, cells)
         line = first_line + reader.line_num
 
 
-def _head_rows(lines: list[str], separator: str) -> list[Row]:
+def _head_rows(lines: list[str], separator: str, padded: bool = True) -> list[Row]:
     # A quote in a comment must not swallow the lines below it.
     plain = (line.replace('"', "") if line.startswith("#") else line for line in lines)
     rows = []
     with suppress(csv.Error):  # reading the table will say where
-        for row in split_rows(plain, separator):
+        for row in split_rows(plain, separator, padded):
             rows.append(Row(row.line, row.last_line, [cell.strip() for cell in row.cells]))
     return rows
 
@@ -70,7 +73,8 @@ def sniff(file: File, reading: Reading) -> Dialect:
     if guessed == SPACES and heading.header and heading.body and len(heading.header) > len(heading.body[0].cells):
         names = re.split(r"\s\s+|\t", lines[heading.first_line - 2].strip())  # names may hold single spaces
         heading = Heading(names, heading.body, heading.first_line, heading.titles)
-    return Dialect(guessed, heading)
+    padded = ' "' in file.head and _head_rows(lines, guessed) != _head_rows(lines, guessed, padded=False)
+    return Dialect(guessed, heading, padded=padded)
 
 
 def _likeliest(lines: list[str]) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from emfit.data.dates import mostly_dates
 from emfit.data.spelling import Missing, is_number, is_whole, mostly_numbers
@@ -100,12 +100,13 @@ def _all_numbers(row: Row) -> bool:
 
 
 def _end_of_preamble(rows: list[Row], is_data: Callable[[Row], bool]) -> int:
-    """The line before which all is titles, though they hold numbers ("Rows:,272"); else beyond the end."""
-    for above, row in pairwise(rows[:20]):
-        if _all_numbers(above):
-            break
-        labelled = above.cells[0].endswith(":") or above.last_line + 1 < row.line
-        if labelled and is_data(above) and not is_data(row) and row.filled >= max(above.filled, 2):
+    """The line of a header that has numbers in the titles above it ("Rows:,272"); else beyond the end."""
+    titles = list(takewhile(lambda row: not is_number(row.cells[0]), rows[:20]))
+    for at, (above, row) in enumerate(pairwise(titles)):
+        keyed = all(title.cells[0].endswith(":") for title in titles[: at + 1] if is_data(title))
+        apart = above.last_line + 1 < row.line and all(is_data(title) or title.filled == 1 for title in titles[:at])
+        is_names = not is_data(row) and row.filled > 1 and not row.cells[0].endswith(":")
+        if is_names and (keyed or apart) and any(map(is_data, titles[: at + 1])):
             return row.line
     return rows[-1].line
 

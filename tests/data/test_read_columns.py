@@ -1,0 +1,158 @@
+"""Which columns are taken and as what; their roles, order and transforms."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx  # noqa: PT013
+
+from emfit.chunk import UNLABELLED
+from emfit.data import Transform, Wanted, limits
+
+RNG = np.random.default_rng(1)
+X = RNG.normal(size=40).round(3)
+
+
+def table(**columns):
+    return pd.DataFrame(columns).to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "why"),
+    [
+        ("year", range(1980, 2020), "a counter"),
+        ("trial", [*range(20)] * 2, "a counter"),
+        ("seconds", np.arange(40) / 10, "a counter"),
+        ("patientID", RNG.permutation(40) * 13, "an ID"),
+        ("user_id", [*RNG.permutation(39), "7b"], "an ID"),
+        ("site", [f"{n:03}" for n in RNG.integers(0, 200, 40)], "an ID"),
+        ("when", pd.date_range("2020-01-01", periods=40).strftime("%d.%m.%Y"), "dates"),
+        ("when", pd.date_range("2020-01-01", periods=40).strftime("%Y%m%d"), "dates"),
+        ("note", ["a", "b"] * 20, "text"),
+    ],
+)
+def test_what_is_skipped(read, name, cells, why):
+    account = read(table(**{name: cells}, x=X)).prepared.account
+    assert (account.columns, account.skipped) == (("x",), {name: why})
+
+
+def test_sorted_measurements_are_data(read):
+    assert list(read(table(acid=np.sort(RNG.integers(9000, 30000, 40)), x=X)).columns) == ["acid", "x"]
+
+
+def test_a_counter_is_used_when_nothing_else_is_left(read):
+    result = read(table(deaths=range(4), days=[9, 7, 0, 1]), weights="days")
+    assert result.columns == {"deaths": [0, 1, 2, 3]}
+    assert result.prepared.chunks[0].weights.tolist() == [9, 7, 0, 1]
+    assert result.prepared.account.counts == ("deaths",)
+
+
+def test_each_command_has_its_defaults(read):
+    text = table(name=[f"n{at}" for at in range(40)], kind=["b", "a"] * 20, grade=[10, 2, 2, 9] * 10, x=X)
+    symbols = {
+        command: {c.name: c.symbols for c in read(text, command).prepared.columns} for command in ("gmm", "hmm", "mix")
+    }
+    assert symbols["gmm"] == {"grade": None, "x": None}
+    assert symbols["hmm"] == {"grade": ("2", "9", "10"), "x": None}
+    assert symbols["mix"] == {"kind": ("a", "b"), "grade": ("2", "9", "10"), "x": None}
+    assert list(read(text, "hmm", exclude=("grade", "x")).columns) == ["kind"]
+    assert [(n.code, "'grade'" in n.message) for n in read(text).prepared.notices] == [("group_code", True)]
+
+
+@pytest.mark.parametrize(("distinct", "is_symbol"), [(12, True), (13, False)])
+def test_few_whole_values_are_counted_over_the_whole_file(read, small_blocks, distinct, is_symbol):
+    cells = [*RNG.integers(0, 3, 500), *range(distinct)]
+    assert read(table(n=cells), "mix").columns["n"] == [str(cell) if is_symbol else cell for cell in cells]
+
+
+def test_a_models_symbols_keep_their_order(read, refusal):
+    columns = (Wanted("s", "symbol", ("2", "b", "1")),)
+    result = read("s,x\nb,1\n1.0,2\nNA,3\n", columns=columns)
+    assert (result.columns["s"], result.prepared.chunks[0].values[0, :2].tolist()) == (["b", "1", None], [1, 2])
+    assert "line 3, column 's': '01'" in refusal("s,x\nb,1\n01,2\n", columns=columns)
+
+
+def test_too_many_symbols(refusal, monkeypatch):
+    monkeypatch.setattr(limits, "SYMBOLS", 30)
+    assert "line 32" in refusal(table(x=range(40), y=X), columns=(Wanted("x", "symbol"),))
+
+
+def test_an_empty_column_is_fine_when_a_model_is_applied(read):
+    assert read("a,b\n1,\n", columns=(Wanted("b", "number"),), keep_rows=True).columns == {"b": [None]}
+
+
+@pytest.mark.parametrize(("weights", "words"), [("1|-2", "line 3"), ("1|", "line 3"), ("0|0", "all zero")])
+def test_bad_weights(refusal, weights, words):
+    assert words in refusal(table(x=[1.5, 2.5], w=weights.split("|")), weights="w")
+
+
+def test_labels(read):
+    text = table(x=[1.5, 2.5, 0.5], sex=["m", "", "f"])
+    prepared = read(text, labels="sex").prepared
+    assert (prepared.label_names, prepared.chunks[0].labels.tolist()) == (("f", "m"), [1, UNLABELLED, 0])
+    assert read(text, labels="sex", label_names=("m", "f")).prepared.chunks[0].labels.tolist() == [0, UNLABELLED, 1]
+
+
+def test_ids_are_grouped_and_never_merged(read):
+    result = read("who,t,x\n007,2,0.1\n7,1,0.2\n007,1,0.3\nNA,1,0.4\n", "hmm", id="who", time="t")
+    assert (result.columns["x"], result.starts) == ([0.3, 0.1, 0.2, 0.4], [0, 2, 3])
+    assert (list(result.prepared.sequence_names), result.positions) == (["007", "7", "NA"], [1, 2, 0, 3])
+    assert not result.prepared.in_order
+    assert result.prepared.locate(0).endswith("line 4")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%y", "%B %d, %Y", "%a, %d %b %Y", "%Y%m%d"),
+        *("%Y-%m-%dT%H:%M:%S.%fZ", "%m/%d/%Y %I:%M %p", "%Y年%m月%d日"),
+    ],
+)
+def test_dates_sort_in_any_spelling(read, form):
+    order = RNG.permutation(40)
+    days = pd.date_range("2019-12-10", periods=40, freq="7h" if "%M" in form else "3D").strftime(form)
+    assert read(table(day=days[order], x=X[order]), "hmm", time="day").columns["x"] == X.tolist()
+
+
+def test_time_zones_count(read):
+    text = table(t=["2024-10-27 02:10+01:00", "2024-10-27 02:30+02:00"], x=[1.5, 0.5])
+    assert read(text, "hmm", time="t").columns["x"] == [0.5, 1.5]
+
+
+def test_day_first_or_month_first(read, refusal):
+    text = table(day=["01/02/2024", "02/01/2024"], x=[1.5, 0.5])
+    assert "--date-order" in refusal(text, "hmm", time="day")
+    assert read(text, "hmm", time="day", date_order="dmy").columns["x"] == [0.5, 1.5]
+    assert read(text + "01/13/2024,7.5\n", "hmm", time="day").columns["x"] == [1.5, 7.5, 0.5]
+    assert "line 4" in refusal(text + "31/02/2024,7.5\n", "hmm", time="day")
+
+
+def test_dates_that_fall_stop_a_series_but_not_a_mixture(read, refusal):
+    text = table(who=list("aabb"), day=["2024-01-01", "2024-01-02"] * 2, x=X[:4])
+    assert "line 4" in refusal(text, "hmm") and "--time" in refusal(text, "hmm")  # noqa: PT018
+    assert read(text, "hmm", id="who").starts == [0, 2]
+    assert read(text).columns["x"] == X[:4].tolist()
+
+
+def test_repeated_times_are_pointed_out(read):
+    assert [n.code for n in read(table(t=[1, 1, 2, 2], x=X[:4]), "hmm", time="t").prepared.notices] == ["repeated_time"]
+
+
+def test_changes_leave_out_each_first_row(read):
+    result = read("who,p\na,1.5\na,3\nb,7\nc,8\nc,2\n", "hmm", id="who", transform="logreturn")
+    assert result.columns["p"] == approx(np.log([2, 0.25]))
+    assert (result.positions, list(result.prepared.sequence_names)) == ([-1, 0, -1, -1, 1], ["a", "c"])
+    assert result.prepared.cell(1, "p") == "2"
+
+
+def test_changes_run_across_blocks_and_after_sorting(read, small_blocks):
+    result = read(table(t=range(40, 0, -1), x=X), "hmm", time="t", transform="diff")
+    assert result.columns["x"] == approx(np.diff(X[::-1]))
+    assert result.positions == list(range(38, -2, -1))
+    assert read(table(x=X, y=X), transform="diff").columns["y"] == approx(np.diff(X))
+
+
+def test_transforms(read, refusal):
+    transformed = read(table(x=X), transform="asinh:5").columns["x"]
+    assert transformed == approx(np.arcsinh(X / 5))
+    assert Transform.parse("asinh:5").invert(np.array(transformed)) == approx(X)
+    assert "line 3, column 'x': '0'" in refusal("x\n1.5\n0\n", transform="log")
