@@ -150,7 +150,8 @@ class Job:
     def _outcome(self, best: Candidate, start: Model | None, extras: dict[str, Any]) -> Outcome:
         assert best.sizes is not None
         order = np.arange(best.model.k) if self.options.init else summary.natural_order(best.model, best.sizes)
-        best = replace(best, model=best.model.components(order), sizes=best.sizes[order])
+        sizes = best.sizes[order]
+        best = replace(best, model=best.model.components(order), sizes=sizes)
         model, start = best.model, start and start.components(order)
         data, sample = self.data, self.sample
         if self.read.label_names:
@@ -158,7 +159,7 @@ class Job:
             data, sample = Mapped(data, relabel), replace(sample, chunk=relabel(sample.chunk))
         notices = [*self.notices, *fit_notices(best, start, sample, self.options.stepping)]
         if not isinstance(model.latent, NoisyMixture):
-            notices += outlier_notices(model, best.sizes, data, sample.chunk, self.read)
+            notices += outlier_notices(model, sizes, data, sample.chunk, self.read)
         cutoffs = summary.cutoffs(model)
         extras = {"certainty": summary.certainty(model, sample.chunk), **model.latent.summary(), **extras}
         extras |= {} if cutoffs is None else {"cutoffs": cutoffs}

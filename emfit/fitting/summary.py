@@ -45,5 +45,6 @@ def certainty(model: Model, sample: Chunk) -> list[float | None]:
     weights = np.ones(sample.rows) if model.latent.sequential else sample.counts
     owners, top = chances.argmax(axis=0), chances.max(axis=0)
     weights = weights * (top >= 1 - chances.sum(axis=0))  # the remainder is any noise
-    means = ratio(np.bincount(owners, weights * top, model.k), np.bincount(owners, weights, model.k), np.nan)
+    members = (owners == np.arange(model.k)[:, None]) * weights
+    means = ratio(members @ top, members.sum(axis=1), np.nan)
     return [None if np.isnan(mean) else mean for mean in means.tolist()]

@@ -34,7 +34,12 @@ class Effort:
 
 class Explorer:
     def __init__(
-        self, blank: Model, sample: Sample, stepping: Stepping, rng: np.random.Generator, watch: Callable[[], None]
+        self,
+        blank: Model,
+        sample: Sample,
+        stepping: Stepping,
+        rng: np.random.Generator,
+        watch: Callable[[], None] = lambda: None,
     ) -> None:
         self.blank, self.sample, self.rng, self.watch = blank, sample, rng, watch
         self.space = Space(blank, sample.chunk)

@@ -39,7 +39,8 @@ class Moves:
         if rng.random() < 0.4 and overlaps[gone].sum() > 0:
             rest[pick(np.delete(overlaps[gone], gone), rng)[0]] += self.table[gone]
             return rest
-        return rest + self.table[gone] * softmax(np.delete(self.log_densities, gone, axis=0))[0]
+        rest += self.table[gone] * softmax(np.delete(self.log_densities, gone, axis=0))[0]
+        return rest
 
     def _split(self, table: Floats, rng: np.random.Generator) -> Floats:
         """Cut one component in two: across its long axis, along a column or at random, or into core and rim."""

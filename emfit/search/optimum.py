@@ -83,7 +83,7 @@ class Search:
         cutoff = leaders[0].log_likelihood - 3 * np.sqrt(explorer.space.n) * explorer.sample.row_weight / 10
         self._contest(race, [leader for leader in leaders if leader.log_likelihood >= cutoff], noise)
         for _ in range(blank.k - 1 if effort.moves else 0):
-            scout = Explorer(blank, self.sampler.enriched(small, race.best.model), self.stepping, explorer.rng, bool)
+            scout = Explorer(blank, self.sampler.enriched(small, race.best.model), self.stepping, explorer.rng)
             scout.births(race.best.model, min(2 * blank.k + 4, effort.moves))
             if not self._contest(race, scout.race.field[:2], noise):
                 break

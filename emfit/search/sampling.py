@@ -72,7 +72,7 @@ class Sampler:
 
 
 def _totals(chunks: Sequence[Chunk]) -> Floats:
-    return np.array([(1, c.rows, c.entries, c.counts.sum()) for c in chunks], dtype=float).sum(axis=0)
+    return np.asarray(np.sum([(1, chunk.rows, chunk.entries, chunk.counts.sum()) for chunk in chunks], axis=0))
 
 
 def _draw_rows(rate: float, seed: int, chunks: Sequence[Chunk]) -> Chunk:

@@ -45,7 +45,7 @@ def pick(weights: Floats, rng: np.random.Generator, count: int = 1) -> Ints:
     totals = np.cumsum(weights)
     if not totals[-1] > 0:
         return rng.integers(len(weights), size=count)
-    return np.minimum(np.searchsorted(totals, rng.random(count) * totals[-1]), len(weights) - 1)
+    return np.asarray(np.searchsorted(totals, rng.random(count) * totals[-1]).clip(max=len(weights) - 1))
 
 
 def squared_distances(points: Floats, centre: Floats) -> Floats:
