@@ -1,28 +1,94 @@
 """What the four fitting commands do."""
 
+import os
+import shlex
+import sys
 from collections.abc import Sequence
-from typing import Any
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
 
 from click.exceptions import Exit
 
+from emfit.atomic import atomic_write, is_stream
 from emfit.cli.failures import NOT_CONVERGED
 from emfit.cli.output import Output
-from emfit.report.log import warn
+from emfit.report.iterations import iteration_lines
+from emfit.report.log import say, warn, write_aside
+from emfit.report.terminal import Screen
+
+if TYPE_CHECKING:
+    from emfit.fitted import Fitted
+    from emfit.fitting.pipeline import Outcome
 
 _LISTS = ("columns", "exclude", "fix")
 
 
 def run(command: str, files: Sequence[str], output: Output, **options: Any) -> None:
     from emfit.api import open_fit
-    from emfit.report.model_file import to_json
+    from emfit.fitting.pipeline import Interrupted
 
     options |= {name: ",".join(options[name]) for name in _LISTS}
-    with open_fit(command, files, output.progress, **options) as outcome:
-        fitted = outcome.fitted
-    output.progress.close()
+    try:
+        with open_fit(command, files, output.progress, **options) as outcome:
+            output.progress.close()
+            _present(outcome, output)
+    except Interrupted as interrupted:
+        output.progress.close()
+        _rescue(interrupted.fitted, output.path)
+        raise
+    if not outcome.fitted.report["converged"] and options["max_iter"] is None:
+        raise Exit(NOT_CONVERGED)
+
+
+def _present(outcome: "Outcome", output: Output) -> None:
+    """A file is written first, so that nothing can lose it; a pipe last, so that its reader's output comes last."""
+    fitted = outcome.fitted
+    tables_are_result = output.format == "table" or (output.format is None and output.to_terminal)
+    if output.path is not None:
+        _write(fitted, output)
+    if not output.quiet:
+        write_aside("".join(f"{line}\n" for line in ["", *iteration_lines(fitted.report["trace"], output.verbose)]))
+    try:
+        if tables_are_result:
+            print(_page(outcome, sys.stdout), end="", flush=True)
+        elif not output.quiet and sys.stderr is not None:
+            write_aside(_page(outcome, sys.stderr))
+    finally:
+        if fitted.warnings and not output.quiet:
+            write_aside("\n")
+        for notice in fitted.warnings:
+            warn(notice.message)
+    if output.path is None and not tables_are_result:
+        _write(fitted, output)
+
+
+def _write(fitted: "Fitted", output: Output) -> None:
+    from emfit.report.model_file import to_json
+
     with output.text() as stream:
         stream.write(to_json(fitted))
-    for notice in fitted.warnings:
-        warn(notice.message)
-    if not fitted.report["converged"] and options["max_iter"] is None:
-        raise Exit(NOT_CONVERGED)
+
+
+def _page(outcome: "Outcome", stream: TextIO) -> str:
+    from emfit.report.layout import laid_out
+    from emfit.report.pictures import picture
+    from emfit.report.tables import tables
+
+    fitted, screen = outcome.fitted, Screen.of(stream)
+    drawn = picture(fitted.model, outcome.data, outcome.sample, screen)
+    return laid_out([*tables(fitted), *([drawn] if drawn else [])], screen)
+
+
+def _rescue(fitted: "Fitted", path: str | None) -> None:
+    """Save an unfinished fit beside the -o file, under a name that nothing has."""
+    from emfit.report.model_file import to_json
+
+    if path is None or is_stream(path):
+        say("The fit so far was not saved. With -o FILE, an interrupted fit is kept.")
+        return
+    names = (f"{Path(path).stem}.partial{f'-{number}' * (number > 1)}.json" for number in count(1))
+    partial = next(each for each in map(Path(path).with_name, names) if not os.path.lexists(each))
+    with atomic_write(partial) as file:
+        file.write(to_json(fitted).encode())
+    say(f"The best parameters so far are in {partial}. To go on from there, add --init {shlex.quote(str(partial))}.")

@@ -7,7 +7,7 @@ from emfit.cli.fit_options import fit_options, k_option
 from emfit.cli.frame import subcommand
 
 
-@subcommand("mix", "emfit mix survey.csv -k 3", "emfit mix deaths.csv --family poisson -k 1..4")
+@subcommand("mix", "emfit mix survey.csv -k 3", "emfit mix counts.csv --family poisson -k 1..4")
 @k_option(help="How many components, or a range to choose from. Default: chosen.")
 @fit_options(without=("id", "time"))
 def command(**options: Any) -> None:

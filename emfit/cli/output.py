@@ -12,7 +12,8 @@ from typing import BinaryIO, TextIO, cast
 from emfit.atomic import atomic_write, check_writable
 from emfit.errors import EmfitError, UsageError
 from emfit.report.progress_bar import ProgressBar
-from emfit.report.terminal import is_terminal
+from emfit.report.table import Table
+from emfit.report.terminal import Screen, is_terminal
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,14 @@ class Output:
         """Like `binary`, for text. It is UTF-8 with line ends as written, whatever the locale."""
         with self.binary() as file:
             yield cast(TextIO, codecs.getwriter("utf-8")(file, "backslashreplace"))
+
+    def tables(self, tables: Sequence[Table]) -> None:
+        """Write tables as the result."""
+        from emfit.report.layout import laid_out
+
+        screen = Screen.of(sys.stdout) if self.path is None else Screen()
+        with self.binary() as file:
+            file.write(laid_out(tables, screen).lstrip("\n").encode(screen.encoding))
 
 
 def _reads(name: str, path: Path) -> bool:

@@ -102,6 +102,15 @@ class Binomial(Family):
             f" Telling {self.k} coins apart takes at least {2 * self.k - 1} tosses of the same coin."
         )
 
+    def textbook_names(self) -> list[tuple[str, str, int]]:
+        if self.k != 2:
+            return []
+        return [
+            ("π, the chance that coin 0 is the one tossed", "weights", 0),
+            ("p, the chance of heads with coin 0", "probabilities", 0),
+            ("q, the chance of heads with coin 1", "probabilities", 1),
+        ]
+
     @property
     def _usual_trials(self) -> int:
         return self.trials or self.typical_trials or 1

@@ -1,7 +1,6 @@
 """Standard error: what was read, warnings and errors. Rich is not needed for these, and so not loaded."""
 
 import logging
-import shutil
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -10,24 +9,24 @@ from contextlib import contextmanager, suppress
 import click
 
 from emfit.report.progress_bar import ProgressBar
-from emfit.report.terminal import coloured, is_terminal
-from emfit.report.text import legible
+from emfit.report.terminal import Screen, is_terminal
+
+
+def write_aside(text: str) -> None:
+    if sys.stderr is not None:
+        with suppress(OSError):  # a log that nobody reads must not cost the result
+            click.echo(text, file=sys.stderr, nl=False)
 
 
 def say(message: str, label: str = "", colour: str | None = None) -> None:
     """One message: wrapped on a terminal, and one line anywhere else, for `grep`."""
-    stream = sys.stderr
-    if stream is None:
-        return
-    lines = [legible(label + message, stream)]
-    if is_terminal(stream):
-        width = shutil.get_terminal_size().columns
-        lines = textwrap.wrap(lines[0], width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
-    text = "\n".join(lines)
-    if label and coloured(stream):
+    screen = Screen.of(sys.stderr) if sys.stderr else Screen()
+    text = screen.legible(label + message)
+    if is_terminal(sys.stderr):
+        text = textwrap.fill(text, screen.width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    if label and screen.coloured:
         text = click.style(label, fg=colour, bold=True) + text[len(label) :]
-    with suppress(OSError):  # a log that nobody reads must not cost the result
-        click.echo(text, file=stream)
+    write_aside(text + "\n")
 
 
 def warn(message: str) -> None:

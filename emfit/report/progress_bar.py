@@ -7,8 +7,7 @@ from threading import RLock
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from emfit.report.terminal import console_for
-from emfit.report.text import legible
+from emfit.report.terminal import Screen
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -35,14 +34,15 @@ class ProgressBar:
                 self._show(stage, done, total, detail)
 
     def _show(self, stage: str, done: int, total: int | None, detail: str) -> None:
-        display = self._display = self._display or _display()
+        screen = Screen.of(sys.stderr)
+        display = self._display = self._display or _display(screen)
         if (stage, total is None) != self._stage:
             self._stage = stage, total is None
             for task in display.task_ids:
                 display.remove_task(task)
-            display.add_task(legible(stage, sys.stderr), total=total, detail="")
+            display.add_task(screen.legible(stage), total=total, detail="")
         count = f"{done:,} of {total:,}" if total else f"{done:,}" if done else ""
-        display.update(display.task_ids[0], completed=done, total=total, detail=legible(detail, sys.stderr) or count)
+        display.update(display.task_ids[0], completed=done, total=total, detail=screen.legible(detail) or count)
         display.start()
 
     @contextmanager
@@ -59,7 +59,7 @@ class ProgressBar:
             self._enabled = False
 
 
-def _display() -> "Progress":
+def _display(screen: Screen) -> "Progress":
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeRemainingColumn
 
     return Progress(
@@ -68,7 +68,7 @@ def _display() -> "Progress":
         BarColumn(bar_width=20),
         TextColumn("{task.fields[detail]}", markup=False),
         TimeRemainingColumn(compact=True),
-        console=console_for(sys.stderr),
+        console=screen.console(sys.stderr),
         transient=True,
         redirect_stdout=False,
         redirect_stderr=False,

@@ -119,6 +119,10 @@ class Family(Part, ABC):
         """A sentence on what the data does fix when the components are not identifiable."""
         return None
 
+    def textbook_names(self) -> list[tuple[str, str, int]]:
+        """Where a mixture of this one block is a textbook's example: each chance's label, parameter and component."""
+        return []
+
     # Using a fit
 
     @property

@@ -1,0 +1,27 @@
+"""`emfit show`"""
+
+from emfit.cli.frame import subcommand
+from emfit.cli.options import model_argument, output_options
+from emfit.cli.output import Output
+from emfit.report.log import warn
+
+
+@subcommand("show", "emfit show fit.json", "emfit show fit.json -o fit.txt")
+@model_argument
+@output_options("table", "json")
+def command(model: str, output: Output) -> None:
+    """Print a saved model's tables.
+
+    MODEL is a model file, or - for standard input.
+    """
+    from emfit.report.model_file import read_model, to_json
+    from emfit.report.tables import tables
+
+    fitted = read_model(model)
+    if output.format == "json":
+        with output.text() as stream:
+            stream.write(to_json(fitted))
+    else:
+        output.tables(tables(fitted))
+    for notice in fitted.warnings:
+        warn(notice.message)

@@ -1,0 +1,45 @@
+"""Numbers written to the digits that matter, in any units."""
+
+from collections.abc import Sequence
+from math import floor, isfinite, log10
+
+_DIGITS = 4
+_MOST_DIGITS = 16
+_ALIKE = 100  # scales within this factor of each other share their decimal places
+
+
+def _exponent(value: float) -> int:
+    return floor(log10(abs(value))) if value else 0
+
+
+def last_places(scales: Sequence[float]) -> list[int]:
+    """For figures that stand side by side, the power of ten of each one's last digit."""
+    sizes = [abs(scale) for scale in scales if scale]
+    if sizes and max(sizes) <= _ALIKE * min(sizes):
+        return [min(_exponent(max(sizes)) - _DIGITS + 1, _exponent(min(sizes)) - _DIGITS + 2)] * len(scales)
+    return [_exponent(scale) - _DIGITS + 1 for scale in scales]
+
+
+def amount(value: float, place: int | None = None) -> str:
+    """Written down to the digit for 10**place; by default, to four digits."""
+    if not isfinite(value):
+        return str(value)
+    exponent = _exponent(value)
+    place = max(exponent - _DIGITS + 1 if place is None else place, exponent - _MOST_DIGITS + 1)
+    if (place < -7 and exponent < -3) or place > 3:
+        return f"{value:.{exponent - place}e}" if exponent >= place else "0"
+    return "0" if not value and place < -7 else f"{value:z.{max(-place, 0)}f}"
+
+
+def chance(value: float) -> str:
+    """To four decimals, or to two digits for one that is small but not negligible."""
+    return f"{value:.2g}" if 1e-8 <= value < 1e-3 else f"{value:z.4f}"
+
+
+def count(value: float) -> str:
+    """A number of rows or steps, which need not be whole."""
+    return f"{value:,.0f}" if value >= 1000 or value == int(value) else f"{value:,.1f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,161 @@
+"""Pictures in characters. Colour only repeats what the characters say."""
+
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from rich.text import Text
+
+from emfit.arrays import Bools, Floats, Ints, ratio
+from emfit.chunk import Chunk, Dataset
+from emfit.model import Model
+from emfit.report.figures import amount
+from emfit.report.terminal import Screen
+
+_MARKS = string.digits + string.ascii_lowercase  # one for each component
+_COLOURS = ("bright_blue", "yellow", "magenta", "cyan", "green", "red")
+_HEIGHT = 10
+_WIDEST = 100
+_PIECES = 4096  # of a chunk, in which states are summed before the number of steps is known
+_TAIL = 0.005  # the share at each end that may be left off a histogram
+
+
+def picture(model: Model, data: Dataset, sample: Chunk, screen: Screen) -> Text | None:
+    """The picture that suits a model, if one does."""
+    if model.k > len(_MARKS):
+        return None
+    if model.latent.sequential:
+        return _strip(model, data, screen) if model.k > 1 else None
+    if len(model.columns) > 1 or model.blocks[0].centres is None:
+        return None
+    return _histogram(model, sample, screen)
+
+
+def _style(component: int) -> str:
+    return _COLOURS[component % len(_COLOURS)]
+
+
+def _shades(screen: Screen) -> str:
+    return " ░▒▓█" if screen.carries("░▒▓█") else " .:+#"
+
+
+def _axis(low: float, high: float, columns: int, least_step: float, indent: int) -> list[Text]:
+    """A rule over that range, with round values marked."""
+    span = high - low
+    for step in 10.0 ** np.floor(np.log10(max(span / 10, least_step))) * np.array([1, 2, 5, 10, 20, 50, 100]):
+        ticks = step * np.arange(np.ceil(low / step), np.ceil(high / step))
+        labels = [amount(tick, int(np.floor(np.log10(step) + 1e-9))) for tick in ticks]
+        if max(map(len, labels), default=0) + 4 <= columns * step / span:
+            break
+    rule, line = ["-"] * columns, ""
+    for tick, label in zip(ticks, labels, strict=True):
+        column = min(int((tick - low) / span * columns + 1e-6), columns - 1)
+        rule[column], start = "+", min(max(indent + column - len(label) // 2, 0), indent + columns - len(label))
+        if start > len(line) or not line:
+            line = line.ljust(start) + label
+    return [Text(" " * indent + "".join(rule), "dim"), Text(line)]
+
+
+def _strip(model: Model, data: Dataset, screen: Screen) -> Text:
+    """A line for each state, as dark as its share of each stretch of time."""
+    pieces = np.concatenate(data.collect(partial(_occupancy, model)), axis=1)
+    sizes, shades = pieces.sum(axis=0), _shades(screen)
+    labels = [f"{model.latent.noun} {state}".ljust(len(model.latent.noun) + 4) for state in range(model.k)]
+    steps, room = round(sizes.sum()), min(screen.width, _WIDEST) - len(labels[0])
+    columns = room if steps > room else room // steps * steps
+    ends, edges = np.append(0, sizes.cumsum()), np.linspace(0, sizes.sum(), columns + 1)
+    lines = [Text(f"{model.latent.noun.capitalize()}s over time", "bold")]
+    for state, label in enumerate(labels):
+        shares = np.diff(np.interp(edges, ends, np.append(0, pieces[state].cumsum()))) / np.diff(edges)
+        cells = "".join(shades[level] for level in np.digitize(shares, [0.05, 0.35, 0.65, 0.9]))
+        lines.append(Text.assemble(label, (cells, _style(state))))
+    key = Text(f"Steps from 0. Share of the time: {shades[1]} little, {shades[2]} half, {shades[4]} nearly all.", "dim")
+    return Text("\n").join([*lines, *_axis(0, steps, columns, 1, len(labels[0])), key])
+
+
+def _occupancy(model: Model, chunks: Sequence[Chunk]) -> Floats:
+    """(k, pieces): the expected steps in each state. It takes one pass, and its size does not grow with the data."""
+    most, sums = max(1, _PIECES // max(len(chunks), 1)), [np.zeros((model.k, 0))]
+    for chances in model.latent.posteriors(model, chunks):
+        if steps := chances.shape[1]:
+            sums.append(np.add.reduceat(chances, np.arange(0, steps, -(-steps // most)), axis=1))
+    return np.concatenate(sums, axis=1)
+
+
+@dataclass(frozen=True)
+class _Bins:
+    low: float
+    width: float
+    count: int
+    stretch: int  # characters to a bin
+
+    @classmethod
+    def over(cls, values: Floats, rows: float, room: int) -> "_Bins":
+        """For distinct sorted values. Rounded ones get bins of whole steps, or some bins would catch more of them."""
+        span, step = values[-1] - values[0], np.diff(values).min()
+        stretch = int(np.clip(room / (2.5 * np.sqrt(rows)), 1, 6))
+        width = span / (room // stretch - 1)
+        width = step * np.ceil(width / step) if step > width / 20 else width
+        low = values[0] - (step if step > width / 20 else width) / 2
+        count = min(int((values[-1] - low) / width) + 1, room)
+        return cls(float(low), float(width), count, room // count)
+
+    def of(self, values: Floats) -> Ints:
+        return np.clip((values - self.low) // self.width, 0, self.count - 1).astype(np.int64)
+
+
+def _histogram(model: Model, sample: Chunk, screen: Screen) -> Text | None:
+    values = sample.cells(model.columns).values[0]
+    known = ~np.isnan(values) & (sample.counts > 0)
+    levels, level_of_row = np.unique(values[known], return_inverse=True)
+    counts = np.bincount(level_of_row, sample.counts[known]).astype(float)
+    shown = _bulk(model, levels, counts)
+    if shown.sum() < 2:
+        return None
+    bins = _Bins.over(levels[shown], counts.sum(), min(screen.width, _WIDEST))
+    bars = np.repeat(np.bincount(bins.of(levels[shown]), counts[shown] / counts.sum(), bins.count), bins.stretch)
+    curves = _curves(model, bins, levels[shown][[0, -1]])
+    top = min(max(bars.max(), curves.max()), 1.5 * bars.max())
+    lines = _canvas(bars / top, np.minimum(curves / top, 1), _shades(screen)[1])
+    step = 1 if model.blocks[0].discrete else 0
+    axis = _axis(bins.low, bins.low + bins.count * bins.width, len(bars), step, 0)
+    key = f"{_shades(screen)[1]} is the data, and each {model.latent.noun} is drawn with its number."
+    key += " Letters go on from 9." * (model.k > 10) + " The farthest values are off the scale." * (not shown.all())
+    title = Text(screen.legible(f"Histogram of {model.columns[0]}"), "bold")
+    return Text("\n").join([title, *lines, *axis, Text(key, "dim")])
+
+
+def _bulk(model: Model, levels: Floats, counts: Floats) -> Bools:
+    """The values to draw: all but a few strays that would squeeze the rest."""
+    ends = levels[np.searchsorted(counts.cumsum() / counts.sum(), [_TAIL, 1 - _TAIL])]
+    marks = np.append(ends, np.clip(np.nan_to_num(np.asarray(model.blocks[0].centres)), levels[0], levels[-1]))
+    margin = np.ptp(marks) / 4
+    return np.asarray((levels >= marks.min() - margin) & (levels <= marks.max() + margin))
+
+
+def _curves(model: Model, bins: _Bins, ends: Floats) -> Floats:
+    """(k, characters): the share of all rows that each component expects in a bin there."""
+    fine, characters = 4, bins.count * bins.stretch
+    grid = bins.low + (np.arange(characters * fine) + 0.5) * bins.width / (bins.stretch * fine)
+    grid = np.clip(np.round(grid) if model.blocks[0].discrete else grid, *ends)  # within the family's support
+    densities = np.exp(np.minimum(model.log_density(Chunk(model.columns, grid[None])), 700))
+    shares = model.latent.shares[: model.k, None]
+    curves = shares * densities.reshape(model.k, characters, fine).mean(axis=-1) * bins.width
+    # A component narrower than the grid falls between its points, or stands on one.
+    for component in np.flatnonzero(abs(ratio(curves.sum(axis=1), shares[:, 0] * bins.stretch, 1) - 1) > 0.9):
+        centre = np.clip(np.asarray(model.blocks[0].centres)[component, 0], *ends)
+        curves[component] = shares[component] * (np.arange(characters) // bins.stretch == bins.of(centre))
+    return np.asarray(curves)
+
+
+def _canvas(bars: Floats, curves: Floats, shade: str) -> list[Text]:
+    """From heights between 0 and 1. Whatever is there at all shows on the lowest line."""
+    heights = np.maximum(np.round(bars * _HEIGHT), bars > 0)
+    cells = [[(shade if height > row else " ", "dim") for height in heights] for row in range(_HEIGHT)]
+    for component in np.argsort(-curves.max(axis=1)):
+        curve = curves[component]
+        for column in np.flatnonzero((curve * _HEIGHT >= 0.5) | (curve >= max(0.8 * curve.max(), 1e-9))):
+            cells[max(round(curve[column] * _HEIGHT) - 1, 0)][column] = (_MARKS[component], f"bold {_style(component)}")
+    return [Text.assemble(*row) for row in reversed(cells)]
