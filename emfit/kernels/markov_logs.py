@@ -1,10 +1,14 @@
-"""Forward-backward in logarithms, for one model. No probability is too small for it."""
+"""Forward-backward in logarithms, for one model. No probability is too small for it.
+
+A step costs 2k² flops, 2k exponentials and k + 1 logarithms forward, and 6k² flops and k exponentials back. A state
+that is reached with a chance below _SAFE costs k more exponentials.
+"""
 
 import math
 
 import numpy as np
 
-from emfit.arrays import Bools, Floats
+from emfit.arrays import Floats, Ints
 from emfit.kernels.compiler import helper, kernel
 from emfit.kernels.simd import exp
 
@@ -26,7 +30,7 @@ def _log_sum(logs: Floats, log_weights: Floats) -> float:
 
 @kernel
 def forward(
-    log_start: Floats, into: Floats, log_into: Floats, begins: Bools, logs: Floats, log_likelihoods: Floats
+    log_start: Floats, into: Floats, log_into: Floats, begins: Ints, logs: Floats, log_likelihoods: Floats
 ) -> None:
     """Turn each row's log-densities into its log filtered probabilities, in place.
 
@@ -46,6 +50,8 @@ def forward(
                 for i in range(k):
                     predicted += chances[i] * into[j, i]
                 logs[row + 1, j] += math.log(predicted) if predicted > _SAFE else _log_sum(logs[row], log_into[j])
+            if not logs[row + 1, j] < np.inf:  # a model with a broken density explains nothing
+                logs[row + 1, j] = -np.inf
             top = max(top, logs[row + 1, j])
         log_likelihoods[row] = top
         if top > -np.inf:
@@ -60,7 +66,7 @@ def forward(
 
 
 @kernel
-def backward(into: Floats, log_into: Floats, begins: Bools, logs: Floats, posteriors: Floats, pairs: Floats) -> None:
+def backward(into: Floats, log_into: Floats, begins: Ints, logs: Floats, posteriors: Floats, pairs: Floats) -> None:
     """Spread each row's posterior back over the row before, given the `logs` that `forward` left.
 
     `posteriors` is shaped like them, and is zero but for the last row. `pairs[j, i]` gains the moves from i to j.

@@ -2,55 +2,55 @@
 
 import numpy as np
 
-from emfit.arrays import Bools, Floats, Ints
-from emfit.kernels.compiler import kernel
+from emfit.arrays import Floats, Ints
+from emfit.kernels.compiler import lean_kernel
+from emfit.kernels.simd import LANES, element, load, maximum, splat, store, where_less
 
 
-@kernel
+@lean_kernel
 def best_moves(
-    log_start: Floats, log_transitions: Floats, table: Floats, begins: Bools, scores: Floats, origins: Ints
+    log_moves: Floats, table: Floats, index: Ints, begins: Ints, scores: Floats, spare: Floats, origins: Ints
 ) -> None:
-    k = len(log_start)
-    best = np.empty(k)
+    """Viterbi's forward pass: advance `scores` over the rows, noting each state's best predecessor in `origins`.
+
+    `log_moves` is the log transitions and then the log start, and `spare` two more rows, all padded to whole vectors.
+    Ties go to the lowest state. A step costs 2k² additions and comparisons.
+    """
+    k = len(scores)
     for row in range(len(begins)):
-        leader = 0
+        entry = element(index, row) if len(index) else row
+        top = -1e308  # taken out of the scores to keep their digits; -inf would make NaN of an impossible row
         for i in range(k):
-            if scores[i] > scores[leader]:
-                leader = i
-        top = scores[leader] if scores[leader] > -np.inf else 0.0
-        for j in range(k):
-            best[j] = log_start[j] if begins[row] else -np.inf
-            origins[row, j] = leader
-        if not begins[row]:
+            top = maximum(top, element(scores, i))
+        for j in range(0, k, LANES):
+            best, origin = splat(-np.inf), splat(0.0)
             for i in range(k):
-                score = scores[i] - top
-                for j in range(k):
-                    if score + log_transitions[i, j] > best[j]:
-                        best[j] = score + log_transitions[i, j]
-                        origins[row, j] = i
+                score = element(scores, i) + (splat(0.0) if element(begins, row) else load(log_moves, (i, j)))
+                best, origin = maximum(best, score), where_less(best, score, float(i), origin)
+            store(spare, (0, j), load(log_moves, (k, j)) if element(begins, row) else best - top)
+            store(spare, (1, j), origin)
         for j in range(k):
-            scores[j] = best[j] + table[j, row]
+            store(scores, j, element(spare, (0, j)) + element(table, (j, entry)))
+            origins[row, j] = element(spare, (1, j))
 
 
-@kernel
+@lean_kernel
 def trace_back(origins: Ints, states: Ints, path: Ints) -> None:
     """Follow each of the last row's `states` back to the row before the first, in place. `path` is the first one's."""
-    apart = True
-    state = states[0]
+    apart, state = True, element(states, 0)
     for row in range(len(origins) - 1, -1, -1):
         path[row] = state
-        state = origins[row, state]
+        state = element(origins, (row, state))
         if apart:
             apart = False
             for i in range(len(states)):
-                states[i] = origins[row, states[i]]
-                apart |= states[i] != state
-    if not apart:
-        for i in range(len(states)):
-            states[i] = state
+                states[i] = element(origins, (row, element(states, i)))
+                apart |= element(states, i) != state
+    for i in range(0 if apart else len(states)):
+        states[i] = state
 
 
-@kernel
+@lean_kernel
 def walk(thresholds: Floats, draws: Floats, path: Ints) -> None:
     """A path from uniform draws. `thresholds` holds each state's cumulative transitions, then the cumulative start."""
     state = len(thresholds) - 1

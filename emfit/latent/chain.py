@@ -1,41 +1,19 @@
-"""Markov-chain computation over chunks, for any emissions."""
+"""Markov-chain computation over chunks, for any emissions, in memory that does not grow with a sequence's length."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
-from emfit.arrays import Bools, Floats, Ints, log, softmax
+from emfit.arrays import Floats, Ints, ratio
 from emfit.chunk import Chunk
+from emfit.latent.cuts import Cuts, Densities, no_messages
+from emfit.latent.passes import Smoothed, Steps, best_moves, forward_backward, log_forward, trace_back
 from emfit.parallel import ordered_map
 
+__all__ = ["Densities", "Smoothed", "filtered", "simulate", "smooth", "viterbi"]
+
 Result = TypeVar("Result")
-Densities = Callable[[Chunk], Floats]
-
-
-@dataclass(frozen=True)
-class Smoothed:
-    log_likelihood: Floats
-    responsibilities: Floats
-    first: Floats
-    pairs: Floats
-
-
-def _begins(chunk: Chunk) -> Bools:
-    begins = np.zeros(chunk.rows, bool)
-    begins[chunk.starts] = True
-    return begins
-
-
-def _forward(
-    log_start: Floats, transitions: Floats, table: Floats, begins: Bools, before: Floats
-) -> tuple[Floats, Floats]:
-    from emfit.kernels.markov_logs import forward
-
-    logs, steps, into = np.ascontiguousarray(np.vstack([before, table.T])), np.empty(len(begins)), transitions.T.copy()
-    forward(log_start, into, log(into), begins, logs, steps)
-    return logs, steps
 
 
 def smooth(
@@ -46,70 +24,86 @@ def smooth(
     job: Callable[[Chunk, Smoothed], Result],
     by_row: bool = False,
 ) -> Iterator[Result]:
-    """Run `job` on each chunk's posteriors, and yield its results in order."""
-    from emfit.kernels.markov_logs import backward
+    """Run `job` in threads on each chunk's posteriors, and yield its results in order.
 
-    batch, k = start.shape[:-1], start.shape[-1]
-    before, after = np.zeros((2, len(chunks), *batch, k))
-    for i in range(len(chunks) - 1):
-        chunk, later = chunks[i], chunks[-1 - i]
-        table, last = chunk.by_row(densities(chunk)), later.by_row(densities(later))
-        for m in np.ndindex(batch):
-            before[i + 1][m] = _forward(log(start[m]), transitions[m], table[m], _begins(chunk), before[i][m])[0][-1]
-            if not _begins(later)[0]:
-                rows = last[m].copy()
-                rows[:, -1] += after[-1 - i][m]
-                ends = np.append(_begins(later)[1:], True)[::-1].copy()
-                logs = _forward(np.zeros(k), transitions[m].T, rows[:, ::-1], ends, np.zeros(k))[0][-1]
-                after[-2 - i][m] = np.logaddexp.reduce(log(transitions[m]) + logs, axis=1)
+    `start` (..., k) and `transitions` (..., k, k) may be a batch of models. With `by_row`, responsibilities are given
+    for each row even of a collapsed chunk.
+    """
+    batched, k = start.ndim > 1, start.shape[-1]
+    start, transitions = start.reshape(-1, k), transitions.reshape(-1, k, k)
+    tables = _where_reachable(start, transitions, densities if batched else lambda chunk: densities(chunk)[None])
+    cuts = Cuts(start, transitions, chunks, tables) if len(chunks) > 1 else None
 
-    def one(i: int) -> Result:
-        chunk = chunks[i]
-        table, begins = chunk.by_row(densities(chunk)), _begins(chunk)
-        total, shares = np.zeros(batch), np.zeros((*batch, k, chunk.rows if by_row else chunk.entries))
-        first, pairs = np.zeros((*batch, k)), np.zeros((*batch, k, k))
-        for m in np.ndindex(batch):
-            logs, steps = _forward(log(start[m]), transitions[m], table[m], begins, before[i][m])
-            posteriors, into, moves = np.zeros_like(logs), transitions[m].T.copy(), np.zeros((k, k))
-            posteriors[-1] = softmax((logs[-1] + after[i][m])[:, None])[0][:, 0]
-            backward(into, log(into), begins, logs, posteriors, moves)
-            total[m], first[m], pairs[m] = steps.sum(), posteriors[1:][begins].sum(axis=0), moves.T
-            rows = posteriors[1:].T
-            shares[m] = (
-                rows
-                if by_row or chunk.index is None
-                else [np.bincount(chunk.index, row, chunk.entries) for row in rows]
-            )
-        return job(chunk, Smoothed(total, shares, first, pairs))
+    def run(i: int) -> Result:
+        chunk, messages = (cuts.chunk(i), cuts.messages(i)) if cuts else (chunks[i], no_messages(len(start), k))
+        found = forward_backward(start, transitions, Steps.of(chunk, tables(chunk), by_row), messages)
+        # Rounding adds up along a chunk, and a row's chance is not to be shown as more than 1.
+        shares = found.responsibilities
+        shares = ratio(shares, shares.sum(axis=1, keepdims=True)) if by_row else shares
+        parts = found.log_likelihood, shares, found.first, found.pairs
+        return job(chunk, Smoothed(*(parts if batched else (part[0] for part in parts))))
 
-    return ordered_map(one, range(len(chunks)))
+    return ordered_map(run, range(len(chunks)), ahead=1 if by_row else 16)
+
+
+def _where_reachable(start: Floats, transitions: Floats, densities: Densities) -> Densities:
+    """Rule out the states that no path visits, to which the scaled pass would leave a trace of responsibility."""
+    reached = start > 0
+    while not reached.all():
+        further = reached | (reached[:, :, None] & (transitions > 0)).any(axis=1)
+        if (further == reached).all():
+            return lambda chunk: np.where(further[:, :, None], densities(chunk), -np.inf)
+        reached = further
+    return densities
 
 
 def filtered(
     start: Floats, transitions: Floats, chunks: Sequence[Chunk], densities: Densities
 ) -> Iterator[tuple[Floats, Floats]]:
-    """For each chunk, the filtered probabilities and each row's log-likelihood given the rows before."""
+    """For each chunk, the filtered probabilities (k, rows) and each row's log-likelihood given the rows before.
+
+    From an impossible row to the end of its sequence, they are 0 and -inf.
+    """
     before = np.zeros(len(start))
-    for chunk in chunks:
-        logs, steps = _forward(log(start), transitions, chunk.by_row(densities(chunk)), _begins(chunk), before)
+    for i in range(len(chunks)):
+        chunk = chunks[i]
+        logs, log_likelihoods = log_forward(start, transitions, Steps.of(chunk, densities(chunk)), before)
         before = logs[-1]
-        yield np.exp(logs[1:].T), steps
+        yield np.exp(logs[1:].T), log_likelihoods
 
 
 def viterbi(start: Floats, transitions: Floats, chunks: Sequence[Chunk], densities: Densities) -> Iterator[Ints]:
-    """For each chunk, the states of the most probable path."""
-    from emfit.kernels.markov_paths import best_moves, trace_back
+    """For each chunk, the states of the most probable path of each whole sequence.
 
-    scores, moves, paths = np.zeros(len(start)), [], []
-    for chunk in chunks:
-        moves.append(np.empty((chunk.rows, len(start)), np.uint16))
-        table = np.ascontiguousarray(chunk.by_row(densities(chunk)))
-        best_moves(log(start), log(transitions), table, _begins(chunk), scores, moves[-1])
-    state = np.array([scores.argmax()])
-    for origins in reversed(moves):
-        paths.append(np.empty(len(origins), np.int64))
-        trace_back(origins, state, paths[-1])
-    return reversed(paths)
+    A chunk waits until the best paths to all states have merged in a later one, which is usually the next. If it has
+    to wait longer, only its checkpoint is kept, and it is done again.
+    """
+
+    def moves(i: int, before: Floats) -> tuple[Floats, Ints]:
+        chunk = chunks[i]
+        return best_moves(start, transitions, Steps.of(chunk, densities(chunk)), before)
+
+    def release(stop: int, end: int, last_origins: Ints) -> Iterator[Ints]:
+        """The paths of the waiting chunks, given the state in which the last one ends."""
+        ends = [end]
+        for _, sources in waiting[:0:-1]:
+            ends.append(sources[ends[-1]])
+        for i, (checkpoint, _) in enumerate(waiting, stop - len(waiting)):
+            origins = last_origins if i == stop - 1 else moves(i, checkpoint)[1]
+            yield trace_back(origins, np.array([ends.pop()]))[0]
+        waiting.clear()
+
+    waiting: list[tuple[Floats, Ints]] = []  # a chunk's checkpoint, and for each end state the state before the chunk
+    held: Ints = np.empty((0, len(start)), np.uint16)  # the origins of the last one
+    scores = np.zeros(len(start))
+    for i in range(len(chunks)):
+        checkpoint, (scores, origins) = scores, moves(i, scores)
+        sources = trace_back(origins, np.arange(len(start)))[1]
+        if len(merged := np.unique(sources[scores > -np.inf])) == 1 and waiting:
+            yield from release(i, merged[0], held)
+        waiting.append((checkpoint, sources))
+        held = origins
+    yield from release(len(chunks), int(scores.argmax()), held)
 
 
 def simulate(start: Floats, transitions: Floats, n: int, rng: np.random.Generator) -> Ints:
