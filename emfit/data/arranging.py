@@ -8,7 +8,6 @@ import numpy as np
 from emfit.arrays import Ints
 from emfit.chunk import UNLABELLED, Chunk, chunk_rows
 from emfit.data import ordering
-from emfit.data.columns import Dates
 from emfit.data.ordering import keep
 from emfit.data.origin import Origin
 from emfit.data.selection import Chosen
@@ -58,7 +57,7 @@ class Arrangement:
         """Slabs that all have the same arrays, with the modelled columns as "values"."""
         reader = self.stage.labels
         labels = np.nan_to_num(reader.sorted()[1], nan=UNLABELLED).astype(np.int64) if reader else None
-        dates = [key(one.name) for one in self.stage.candidates if isinstance(one.reader, Dates)]
+        dates = [key(reader.name) for reader in self.stage.dates]
         for staged in self._staged():
             rows = len(staged["row"])
             slab: Arrays = {name: staged[name] for name in ("row", "sequence", "weights", "time") if name in staged}

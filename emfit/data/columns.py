@@ -16,7 +16,7 @@ from emfit.data.tables.base import Block, quoted
 from emfit.errors import EmfitError
 
 FEW = 12  # whole numbers with no more distinct values than this are symbols by default
-_NO_NUMBER = "is not a number. Correct it, or give --na for a word that means missing, or leave the column out."
+_NO_NUMBER = "is not a number. Correct it, give it to --na if it means missing, or leave the column out."
 
 
 class ReadAgain(Exception):  # noqa: N818
@@ -85,7 +85,8 @@ class Numbers:
         if faulty.any():
             settled = self._context.decimal or self.name in self._context.marks or self.is_proved
             if settled or spelling.written_numbers(cells, ",")[1].sum() >= faulty.sum():
-                block.refuse(faulty, self.name, _NO_NUMBER)
+                hint = " If that line has the names, give --header." if faulty[0] and not self.observed else ""
+                block.refuse(faulty, self.name, _NO_NUMBER + hint)
             self._context.marks[self.name] = self.mark = ","
             if self.observed:
                 raise ReadAgain

@@ -18,6 +18,10 @@ class Steps:
     def could_count(self) -> bool:
         return self._is_ladder or self._equal >= 0.5 * self._count
 
+    @property
+    def counts_down(self) -> bool:
+        return self._usual < 0 and self.is_counter(may_repeat=True)
+
     def add(self, values: Floats) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             is_start = bool(np.isnan(self._first))

@@ -128,17 +128,17 @@ def in_order(slabs: Slabs, order: Ints, rows: int, budget: Budget) -> Iterator[A
 def check_dates_ascend(stage: Stage, slabs: Slabs, origin: Origin) -> None:
     """Without --time, some column of dates must ascend within each sequence, if there are any."""
     faults = []
-    for reader in (candidate.reader for candidate in stage.candidates):
-        if isinstance(reader, Dates) and any(reader.days):
-            for days in reader.readings():
-                fall = _first_fall(slabs(), key(reader.name), days)
-                if fall is None:
-                    return
-                faults.append((fall, reader.name))
+    dated = [reader for reader in stage.dates if any(reader.days)]  # times of day alone fall every midnight
+    for reader in [reader for reader in dated if len(reader.days) > 1] or dated:
+        for days in reader.readings():
+            fall = _first_fall(slabs(), key(reader.name), days)
+            if fall is None:
+                return
+            faults.append((fall, reader.name))
     if faults:
         row, name = max(faults)
-        fault = "is earlier than the date before it. Give --time to sort by this column, or --id to tell series apart."
-        origin.refuse(row, name, fault)
+        way_out = "Give --time to sort by this column, --id to tell series apart, or --exclude to ignore it."
+        origin.refuse(row, name, f"is before the date above. {way_out}")
 
 
 def _first_fall(slabs: Iterator[Arrays], column: str, days: Floats) -> int | None:

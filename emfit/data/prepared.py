@@ -161,7 +161,7 @@ def _finish(
     stage: Stage, tables: list[Table], request: Request, reading: Reading, budget: Budget, shelf: Shelf
 ) -> Prepared:
     transform = Transform.parse(reading.transform) if reading.transform else None
-    selection = select(stage.candidates, tables[0], request, transform is not None)
+    selection = select(stage.candidates, tables[0], request, reading)
     chosen, origin = selection.chosen, Origin(tables, stage.table_ends)
     spacing = spacing_rows(stage, not stage.roles and set(tables[0].names) <= {one.name for one in chosen})
     arrangement = Arrangement(stage, chosen, origin, transform, spacing)

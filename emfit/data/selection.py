@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from emfit.arrays import Floats
 from emfit.cells import Column
-from emfit.data import arrow, limits
-from emfit.data.columns import Context, Dates, Numbers, ReadAgain, Symbols, sample
+from emfit.data import limits
+from emfit.data.columns import Context, Numbers, ReadAgain, Symbols, sample
 from emfit.data.dates import mostly_dates
 from emfit.data.options import Reading, Request, Wanted
 from emfit.data.spelling import mostly_numbers
@@ -31,7 +31,7 @@ class Candidate:
         self.wanted, self.name = wanted, name
         self._request, self._reading, self._context = request, reading, context
         self._is_default = not request.columns
-        self.reader: Numbers | Symbols | Dates | None = None
+        self.reader: Numbers | Symbols | None = None
         self.why_not: str | None = None
         self.fault: EmfitError | None = None  # which matters only if no other column is left
         self._as_numbers: Numbers | None = None  # a second reading, if need be, to see whether it is a counter
@@ -69,10 +69,7 @@ class Candidate:
         if not (cells := sample(block, self.name, self._context.missing)):
             return
         numeric = self.name in self._context.numeric or mostly_numbers(cells)
-        is_float = arrow.is_numeric(block.columns[self.name]) and any("." in cell for cell in cells)
-        if self._is_default and not is_float and mostly_dates(cells):
-            checked = self._request.sequential and not self._reading.time
-            self.reader = Dates(self.name, self._context.missing, self._reading.date_order) if checked else None
+        if self._is_default and mostly_dates(cells):
             self.why_not = DATES
             return
         if self._is_default and self._looks_like_id(cells, numeric):
@@ -143,14 +140,14 @@ def candidates(table: Table, taken: set[str], request: Request, reading: Reading
     return [candidate for candidate in found if candidate.name not in excluded]
 
 
-def select(found: list[Candidate], table: Table, request: Request, has_transform: bool) -> Selection:
+def select(found: list[Candidate], table: Table, request: Request, reading: Reading) -> Selection:
     """Decide, now that every cell has been seen."""
     found = [c for c in found if request.columns or c.reader or c.why_not or c.name not in table.nameless]
     has_numbers = any(isinstance(c.reader, Numbers) and not c.reason_to_skip(False) for c in found)
     reasons = {c: c.reason_to_skip(has_numbers and request.default != "all") for c in found}
     used = [c for c in found if not reasons[c]]
     for last_resort in COUNTER, ID:
-        used = used or [c for c in found if reasons[c] == last_resort and isinstance(c.reader, Numbers | Symbols)]
+        used = used or [c for c in found if reasons[c] == last_resort and c.reader]
     selection = Selection(skipped={c.name: why for c, why in reasons.items() if why and c not in used})
     if not used:
         if fault := next((candidate.fault for candidate in found if candidate.fault), None):
@@ -159,12 +156,14 @@ def select(found: list[Candidate], table: Table, request: Request, has_transform
         way_out = "Name one with --columns" + "; emfit mix takes text" * (TEXT in selection.skipped.values())
         raise EmfitError(f"{table.name} has no numeric column to use{f' ({listed})' * bool(listed)}. {way_out}.")
     numbers = [c.reader for c in used if isinstance(c.reader, Numbers)]
-    stay_numbers = has_transform and all(reader.few is not None for reader in numbers)
+    stay_numbers = reading.transform is not None and all(reader.few is not None for reader in numbers)
     for candidate in used:
         selection.chosen.append(_choose(candidate, table, request, stay_numbers))
     selection.counts = [reader.name for reader in numbers if reader.is_whole and 0 <= reader.least < np.inf]
     if not request.columns:
         selection.notices = _group_codes(numbers, selection.chosen, request.sequential)
+    if request.sequential and not reading.time:
+        selection.notices += _falling([c.reader for c in found if c not in used and isinstance(c.reader, Numbers)])
     return selection
 
 
@@ -172,7 +171,7 @@ def _choose(candidate: Candidate, table: Table, request: Request, stay_numbers: 
     reader, name = candidate.reader, candidate.name
     # The caller knows a column by the name it asked for.
     shown = candidate.wanted.name if request.columns else name
-    if not request.keep_rows and not (isinstance(reader, Numbers | Symbols) and reader.observed):
+    if not request.keep_rows and not (reader and reader.observed):
         raise EmfitError(f"{table.name}: column {quoted(name)} is empty. Leave it out, with --exclude or --columns.")
     if isinstance(reader, Symbols):
         symbols, recode = reader.sorted()
@@ -181,6 +180,11 @@ def _choose(candidate: Candidate, table: Table, request: Request, stay_numbers: 
         levels = sorted(reader.few)
         return Chosen(Column(shown, tuple(reader.few[level] for level in levels)), name, levels=np.array(levels))
     return Chosen(Column(shown), name)
+
+
+def _falling(skipped: list[Numbers]) -> list[Notice]:
+    message = "Column {} counts down, so the rows may be newest first. If they are, give it to --time."
+    return [Notice("falling_counter", message.format(quoted(one.name))) for one in skipped if one.steps.counts_down]
 
 
 def _group_codes(numbers: list[Numbers], chosen: list[Chosen], sequential: bool) -> list[Notice]:

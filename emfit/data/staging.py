@@ -1,18 +1,19 @@
 """The one pass over the input: every column that may be used goes onto a shelf as numbers."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from emfit.arrays import Bools, Floats, Ints
-from emfit.data import limits
+from emfit.data import arrow, limits
 from emfit.data.columns import Context, Dates, Numbers, Symbols, sample, settle_marks
 from emfit.data.dates import mostly_dates
 from emfit.data.options import Reading, Request
 from emfit.data.selection import candidates
-from emfit.data.spelling import mostly_numbers
+from emfit.data.spelling import is_number, mostly_numbers
 from emfit.data.store import Shelf
 from emfit.data.tables.base import Block, Table, quoted
 from emfit.errors import EmfitError, UsageError
@@ -56,6 +57,10 @@ class Stage:
             self.labels = Symbols(
                 self.roles["labels"], context.missing.__contains__, limits.LABELS, request.label_names
             )
+        self.dates: list[Dates] = []  # other columns of dates, which show whether steps are in order
+        others = {*self.roles.values(), *map(first.find, [*request.exclude, *(one.name for one in request.columns)])}
+        watched = request.sequential and reading.time is None
+        self._maybe_dates = [name for name in first.names if name not in others] if watched else []
         self.total_weight = 0.0
         self.sequence_names: list[str] = []
         self.table_ends: list[int] = []
@@ -77,13 +82,7 @@ class Stage:
             # The files of a folder are parts of one table, so they share their IDs.
             ids = Symbols(self.roles["id"], "".__eq__, math.inf) if "id" in self.roles else None
             for table in group:
-                self._check_columns(table)
-                first_row = self.rows
-                for block in table.blocks(self._context.plain):
-                    self._add(block, table, ids, self.rows == first_row, f"{table.name}:" * several)
-                    if progress:
-                        progress(self.rows)
-                self.table_ends.append(self.rows)
+                self._read_table(table, ids, f"{table.name}:" * several, progress)
             self.sequence_names += ids.codes if ids else ()
         if self.rows == len(self.empty_rows):
             raise EmfitError(f"{self._first.name} has no rows of data.")
@@ -95,6 +94,19 @@ class Stage:
         settle_marks([reader for reader in readers if isinstance(reader, Numbers)], self._context)
         if self.weights and not self.total_weight:
             raise EmfitError(f"{self._first.name}: the weights in column {quoted(self.weights.name)} are all zero.")
+
+    def _read_table(
+        self, table: Table, ids: Symbols | None, prefix: str, progress: Callable[[int], None] | None
+    ) -> None:
+        self._check_columns(table)
+        block, self._sequences_before = None, len(self.sequence_names)
+        for number, block in enumerate(table.blocks(self._context.plain)):
+            self._add(block, table, ids, number == 0, prefix)
+            if progress:
+                progress(self.rows)
+        if block and table.is_text and len(table.names) > 1 and not self._request.keep_rows:
+            _check_for_totals(block)
+        self.table_ends.append(self.rows)
 
     @property
     def empty_rows(self) -> Ints:
@@ -116,6 +128,7 @@ class Stage:
             self._empty.append(self.rows + np.flatnonzero(empty))
         columns = {key(candidate.name): candidate.read(block) for candidate in self.candidates}
         arrays = {name: values for name, values in columns.items() if values is not None}
+        arrays |= dict(self._other_dates(block))
         arrays |= dict(self._roles(block, ~empty))
         arrays["span"] = np.array([self.rows, self.rows + len(block), len(self.sequence_names)])
         if ids:
@@ -127,14 +140,20 @@ class Stage:
         self.rows += len(block)
 
     def _begin_sequences(self, block: Block, table: Table, is_first: bool, prefix: str) -> Ints:
-        if is_first:
-            self._sequences_before = len(self.sequence_names)
         if self._request.sequential and (len(block.starts) or not is_first):
             begun = len(self.sequence_names) - self._sequences_before
             self.sequence_names += block.titles or [f"{prefix}{begun + n}" for n in range(len(block.starts))]
             return block.starts
         self.sequence_names += [table.name if prefix else "0"] * is_first
         return np.zeros(int(is_first), np.int64)
+
+    def _other_dates(self, block: Block) -> Iterator[tuple[str, Floats]]:
+        for name in [name for name in self._maybe_dates if name in block.columns]:
+            if cells := sample(block, name, self._context.missing, 20):
+                self._maybe_dates.remove(name)
+                if mostly_dates(cells):
+                    self.dates.append(Dates(name, self._context.missing, self._reading.date_order))
+        return ((key(reader.name), reader.read(block)) for reader in self.dates if reader.name in block.columns)
 
     def _roles(self, block: Block, filled: Bools) -> Iterator[tuple[str, Floats | Ints]]:
         if self.weights:
@@ -157,6 +176,17 @@ class Stage:
         if mostly_numbers(cells) and not (mostly_dates(cells) and not all(map(str.isdigit, cells))):
             return Numbers(name, self._context)
         return Dates(name, self._context.missing, self._reading.date_order)
+
+
+def _check_for_totals(block: Block) -> None:
+    """A spreadsheet's last row is often a sum of the others, with a label found nowhere above it."""
+    last = len(block) - 1 - int(block.empty_rows()[::-1].argmin())
+    words = {name: cell for name in block.columns if (cell := block.cell(last, name).strip()) and not is_number(cell)}
+    for name, word in words.items():
+        if len(words) == 1 and re.fullmatch(r"(?i)((grand )?totals?|sum|mean|average):?", word):
+            indices = arrow.encode(block.columns[name])[1]
+            if last > 1 and (indices == indices[last]).sum() == 1:
+                block.refuse(np.arange(len(block)) == last, name, "marks a summary of the rows above. Remove that row.")
 
 
 def _require(block: Block, valid: Bools, column: str, fault: str) -> None:

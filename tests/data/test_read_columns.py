@@ -21,6 +21,7 @@ def table(**columns):
     [
         ("year", range(1980, 2020), "a counter"),
         ("trial", [*range(20)] * 2, "a counter"),
+        ("year", np.repeat(range(1990, 2010), 2), "a counter"),
         ("seconds", np.arange(40) / 10, "a counter"),
         ("patientID", RNG.permutation(40) * 13, "an ID"),
         ("user_id", [*RNG.permutation(39), "7b"], "an ID"),

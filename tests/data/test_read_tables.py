@@ -172,6 +172,7 @@ def test_numbers_after_many_words_are_not_skipped_as_text(refusal, small_blocks)
     [
         ("", "no data"),
         ("a,b\n", "no rows"),
+        ("site,v\na,1.5\nb,2\nTotal,3.5\n,\n", "line 4, column 'site': 'Total'"),
         (CSV.replace("62", "62,3"), "line 5 has 3 cells"),
         (CSV.replace(",62", ""), "line 5 has 1 cell "),
         ('v,note\n1.5,a\n2.5,"b\n3.25,c\n4,d\n', "line 3: a quoted cell"),
@@ -200,8 +201,10 @@ def test_columns_are_found_in_any_case_and_suggested(read, refusal):
 
 
 def test_sheets(read, refusal):
-    book = workbook(first=[["v"], [1.5], [2]], second=[["w"], [4.5], ["x"], [3]])
-    assert read(book).columns == {"v": [1.5, 2]}
+    book = workbook(
+        cover=[["Results"], ["by the lab"]], first=[["v"], [1.5], [2], [9]], second=[["w"], [4.5], ["x"], [3]]
+    )
+    assert read(book).columns == {"v": [1.5, 2, 9]}
     assert "sheet 'second', row 3" in refusal(book, sheet="Second")
     assert "Did you mean 'second'?" in refusal(book, sheet="secnd")
 

@@ -125,5 +125,5 @@ class _Reader:
         separator = {SPACES: "space", "\t": "tab", UNSPLIT: "none"}.get(self.separator, repr(self.separator))
         return EmfitError(
             f"{self.file.name}, line {line} has {cells} cell{'s' * (cells > 1)} where the table has {self.needed}. "
-            f"Mend or remove that line, or give --separator (taken to be {separator}) or --header."
+            f"Mend or remove that line, or give --separator (taken to be {separator}), --header or --layout."
         )

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from emfit.data import limits
@@ -43,10 +43,11 @@ def split_rows(
 def _head_rows(lines: list[str], separator: str, padded: bool = True) -> list[Row]:
     # A quote in a comment must not swallow the lines below it.
     plain = (line.replace('"', "") if line.startswith("#") else line for line in lines)
-    rows = []
+    rows, tight = [], not any(", " in line for line in lines[-1:])
     with suppress(csv.Error):  # reading the table will say where
         for row in split_rows(plain, separator, padded):
-            rows.append(Row(row.line, row.last_line, [cell.strip() for cell in row.cells]))
+            prose = tight and separator == "," and ", " in lines[row.line - 1] and '"' not in lines[row.line - 1]
+            rows.append(Row(row.line, row.last_line, [cell.strip() for cell in row.cells], prose))
     return rows
 
 
@@ -70,11 +71,21 @@ def sniff(file: File, reading: Reading) -> Dialect:
     heading = find_heading(file.name, _head_rows(lines, guessed), reading.header, missing)
     if guessed == "," and not separator and len(heading.header or "") < 2:
         return _commas_or_decimals(file, lines, heading, reading)
-    if guessed == SPACES and heading.header and heading.body and len(heading.header) > len(heading.body[0].cells):
-        names = re.split(r"\s\s+|\t", lines[heading.first_line - 2].strip())  # names may hold single spaces
-        heading = Heading(names, heading.body, heading.first_line, heading.titles)
+    if heading.header and heading.body and reading.header is None:
+        heading = _second_look(file, lines[heading.first_line - 2], guessed, heading)
     padded = ' "' in file.head and _head_rows(lines, guessed) != _head_rows(lines, guessed, padded=False)
     return Dialect(guessed, heading, padded=padded)
+
+
+def _second_look(file: File, line: str, separator: str, heading: Heading) -> Heading:
+    """Mend a header by what its cells alone do not show."""
+    header, first = heading.header or [], heading.body[0].cells
+    if separator == SPACES and len(header) > len(first):
+        names = re.split(r"\s\s+|\t", line.strip())  # which may hold single spaces
+        return replace(heading, header=names) if len(names) in (len(first), len(first) - 1) else heading
+    if separator == UNSPLIT and not is_number(first[0]) and f"\n{file.head}".count(f"\n{header[0]}\n") > 1:
+        return replace(heading, header=None, first_line=heading.first_line - 1)  # a rare symbol, not a name
+    return heading
 
 
 def _likeliest(lines: list[str]) -> str:

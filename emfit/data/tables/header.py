@@ -1,5 +1,6 @@
 """Where, among titles and notes, a table's header and first row are."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -16,11 +17,16 @@ HEAD_ROWS = 200  # that are looked at
 class Row:
     line: int
     last_line: int
-    cells: list[str]  # trimmed
+    cells: list[str]
+    is_prose: bool = False  # it has a space after a comma, and the data has none
 
     @property
     def filled(self) -> int:
         return sum(map(bool, self.cells))
+
+    @property
+    def is_rule(self) -> bool:
+        return re.fullmatch(r"[-=+: ]*(---|===)[-=+: ]*", " ".join(self.cells)) is not None
 
     @property
     def is_comment(self) -> bool:
@@ -44,6 +50,7 @@ def content(rows: list[Row]) -> list[Row]:
     """Without empty rows and comments, unless all the data begins with #, as colours do."""
     rows = [row for row in rows if row.filled]
     ends_in_hashes = len(rows) > 3 and all(row.is_comment and row.cells[0][1:2].isalnum() for row in rows[-3:])
+    rows = [row for row in rows if not row.is_rule]
     return [row for row in rows if not row.is_comment or (ends_in_hashes and row.cells[0][1:2].isalnum())]
 
 
@@ -59,11 +66,13 @@ def find_heading(source: str, rows: list[Row], header_line: int | None, missing:
         header, first = _guess(kept, missing)
         header = None if header_line == 0 else header or _commented_header(rows, first)
         if header is None:
-            first = first if header_line is None or first is not kept[min(1, len(kept) - 1)] else kept[0]
+            if header_line == 0:
+                first = next(row for row in kept if row is first or len(row.cells) == len(first.cells))
             body = [row for row in kept if row.line >= first.line]
             return Heading(None, body, first.line, len(kept) - len(body))
     body = [row for row in kept if row.line > header.line]
-    return Heading(header.cells, body, header.last_line + 1, sum(row.line < header.line for row in kept))
+    underlined = any(row.line == header.last_line + 1 and row.is_rule for row in rows)
+    return Heading(header.cells, body, header.last_line + 1 + underlined, sum(row.line < header.line for row in kept))
 
 
 def _commented_header(rows: list[Row], first: Row) -> Row | None:
@@ -80,7 +89,7 @@ def _guess(rows: list[Row], missing: Missing) -> tuple[Row | None, Row]:
     columns = [[cell for row in late if (cell := row.cells[at]) not in missing] for at in range(min(width, 100))]
     numeric = [at for at, cells in enumerate(columns) if mostly_numbers(cells)]
     if not numeric:
-        return _guess_over_words(wide)
+        return _guess_over_words(rows, wide)
 
     def is_data(row: Row) -> bool:
         cells = [row.cells[at] for at in numeric if at < len(row.cells) and row.cells[at]]
@@ -103,7 +112,7 @@ def _end_of_preamble(rows: list[Row], is_data: Callable[[Row], bool]) -> int:
     """The line of a header that has numbers in the titles above it ("Rows:,272"); else beyond the end."""
     titles = list(takewhile(lambda row: not is_number(row.cells[0]), rows[:20]))
     for at, (above, row) in enumerate(pairwise(titles)):
-        keyed = all(title.cells[0].endswith(":") for title in titles[: at + 1] if is_data(title))
+        keyed = all(title.is_prose or title.cells[0].endswith(":") for title in titles[: at + 1] if is_data(title))
         apart = above.last_line + 1 < row.line and all(is_data(title) or title.filled == 1 for title in titles[:at])
         is_names = not is_data(row) and row.filled > 1 and not row.cells[0].endswith(":")
         if is_names and (keyed or apart) and any(map(is_data, titles[: at + 1])):
@@ -119,18 +128,20 @@ def _header_among(above: list[Row], first: Row, numeric: list[int]) -> Row | Non
     if not named:
         near = above[-1] if above and above[-1].last_line + 1 == first.line else None
         return near if near and (near.filled > 1 or (width == 2 and first.cells[0] in ("0", "1"))) else None
-    while len(named) > 1 and named[-2].last_line + 1 == named[-1].line and _is_under_header(*named[-2:]):
+    while (
+        len(named) > 1 and named[-2].last_line + 1 == named[-1].line and _is_under_header(named[-2], named[-1], numeric)
+    ):
         named.pop()
     return named[-1]
 
 
-def _is_under_header(above: Row, row: Row) -> bool:
+def _is_under_header(above: Row, row: Row, numeric: list[int]) -> bool:
     """Whether the lower of two rows of words is units or stray words, which must not pass for names."""
-    cells = [cell for cell in row.cells if cell]
-    if len(row.cells) == 1 and " " not in above.cells[0] and not above.cells[0].endswith(":"):
-        return True
-    repeats = len(cells) > 1 and 2 * len(set(cells)) <= len(cells) and len(set(above.cells)) > len(set(row.cells))
-    return repeats or not any(cell[0].isalpha() for cell in cells)
+    words = {row.cells[at] for at in numeric if row.cells[at][:1].isalpha()}
+    is_title = above.is_prose or above.cells[0].endswith(":") or len(set(above.cells) - {""}) < len(set(row.cells))
+    if len(row.cells) == 1:
+        is_title = is_title or " " in above.cells[0]
+    return not words or (len(words) == 1 and not is_title)
 
 
 def _names_with_numbers(row: Row, below: list[Row], numeric: list[int], missing: Missing) -> bool:
@@ -149,13 +160,18 @@ def _names_with_numbers(row: Row, below: list[Row], numeric: list[int], missing:
     return counted and (labels[0] == 0 or years) and (unlike or indexed)
 
 
-def _guess_over_words(wide: list[Row]) -> tuple[Row | None, Row]:
+def _guess_over_words(rows: list[Row], wide: list[Row]) -> tuple[Row | None, Row]:
     """With no numbers to go by, the first full row is the header unless its cells recur beneath it."""
-    if len(wide) > 2 and len(wide[0].cells) == 1 and wide[0].last_line + 1 < wide[1].line and " " in wide[0].cells[0]:
-        wide = wide[1:]  # a title
+    if len(wide) > 2:
+        apart = wide[0].last_line + 1 < wide[1].line and wide[1].last_line + 1 == wide[2].line
+        wide = wide[1:] if wide[0].is_prose or (apart and " " in "".join(wide[0].cells)) else wide
     fullest = max(row.filled for row in wide)
     top = next(row for row in wide if row.filled >= min(fullest, max(2, fullest // 2)))
+    for above in rows:
+        if above.last_line + 1 == top.line and above.filled > 1 and not above.is_prose and above not in wide:
+            return above, top  # of another width, which reading will point out
     below = [row for row in wide if row.line > top.line]
     recurring = sum(any(row.cells[at] == cell for row in below) for at, cell in enumerate(top.cells[:100]) if cell)
-    is_data = 2 * recurring >= min(top.filled, 100) or mostly_dates(top.cells[:1]) or top.cells == ["NA"]
+    letters = all(len(row.cells) == 1 and len(row.cells[0]) == 1 for row in wide) and top.cells[0] not in "xy"
+    is_data = 2 * recurring >= min(top.filled, 100) or letters or mostly_dates(top.cells[:1]) or top.cells == ["NA"]
     return (None, top) if is_data else (top, below[0] if below else top)

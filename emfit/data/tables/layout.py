@@ -6,7 +6,7 @@ from dataclasses import replace
 from emfit.data.options import Reading, Request
 from emfit.data.spelling import Missing, is_number, is_whole, mostly_numbers
 from emfit.data.tables import sequences
-from emfit.data.tables.base import Table
+from emfit.data.tables.base import Table, quoted
 from emfit.data.tables.delimited import delimited
 from emfit.data.tables.dialect import UNSPLIT, Dialect, head_lines, sniff
 from emfit.data.tables.header import commonest
@@ -31,18 +31,36 @@ def symbol_separator(lines: list[str], reading: Reading) -> str:
     if reading.delimiter:
         return reading.delimiter
     decimal_commas = re.search(r"[0-9],[0-9]+[ \t;]+-?[0-9]+,[0-9]", text) or reading.decimal == ","
-    counts = {
-        ",": 0 if decimal_commas else len(re.findall("[,、，]", text)),
-        ";": text.count(";"),
-        "\t": text.count("\t"),
-        " ": len(re.findall(r"[^\s,、，;] +[^\s,、，;]", text)),
-    }
+    commas = 0 if decimal_commas else len(re.findall("[,、，]", text))
+    spaces = len(re.findall(r"[^\s,、，;] +(?=[^\s,、，;])", text))
+    counts = {",": commas, ";": text.count(";"), "\t": text.count("\t")}
     separator = max(counts, key=counts.__getitem__)
-    if counts[separator] == 0:
-        return " " if all(is_number(line) and not line.isdigit() for line in lines) else sequences.CHARACTERS
-    if separator == " " and counts[","] and not re.search(r"[,、，]\S", text) and 3 * counts[","] > counts[" "]:
-        return ","  # symbols of several words
-    return " " if separator == "\t" and not counts[" "] else separator
+    if 3 * counts[separator] > spaces:  # else it is punctuation among words
+        return " " if separator == "\t" and (not spaces or re.search(r"(?m)(^|\s)\S \S(\s|$)", text)) else separator
+    return " " if spaces or all(is_number(line) and not line.isdigit() for line in lines) else sequences.CHARACTERS
+
+
+def has_title(lines: list[str], reading: Reading) -> bool:
+    """Whether the first line of a sequence file is words that the lines below, with their few symbols, lack."""
+    if len(lines) < 2 or reading.header is not None or not re.search(r"[^\W\d]{2}", lines[0]):
+        return False
+    pattern = r"[^\s,、，;]+" if symbol_separator(lines[1:], reading) else r"\S"
+    title, below = re.findall(pattern, lines[0]), re.findall(pattern, "\n".join(lines[1:]))
+    symbols = {"0" if is_number(symbol) else symbol for symbol in below}
+    strange = {symbol for symbol in title if not is_number(symbol)} - symbols
+    return 2 * len(strange) > len(title) and len(below) >= 5 * len(symbols)
+
+
+def sequence_lines(file: File, lines: list[str], reading: Reading, separator: str | None = None) -> Table:
+    """One sequence a line, below any title."""
+    title = 0
+    if has_title(lines, reading):
+        title = next(at for at, line in enumerate(head_lines(file), 1) if line[:4000].strip() == lines[0])
+        lines = lines[1:]
+    separator = separator or symbol_separator(lines, reading)
+    wrapping = {"[": "[]'\"", '"': '"'}.get(lines[0][0], "")  # as Python and spreadsheets write lists
+    table = sequences.lines(file, separator, title + 1, wrapping)
+    return replace(table, notes=(f"Skipped the title on line {title} of {file.name}.",)) if title else table
 
 
 def text_table(file: File, request: Request, reading: Reading) -> Table:
@@ -51,7 +69,7 @@ def text_table(file: File, request: Request, reading: Reading) -> Table:
         raise EmfitError(f"{file.name} has no data.")
     if reading.layout != "table" and _is_fasta(lines):
         return sequences.fasta(file)
-    by_line = sequences.lines(file, symbol_separator(lines, reading))
+    by_line = sequence_lines(file, lines, reading)
     if reading.layout == "lines":
         return by_line
     named = {wanted.name for wanted in request.columns} - {sequences.COLUMN}
@@ -66,10 +84,18 @@ def text_table(file: File, request: Request, reading: Reading) -> Table:
         return by_line if _is_ragged_numbers(dialect) else delimited(file, dialect)
     if dialect.separator == UNSPLIT and "、" not in file.head and "，" not in file.head:
         if _is_one_value_a_line(file, dialect, reading):
-            return replace(delimited(file, dialect), is_sequence_file=dialect.heading.header is None)
+            return _one_value_a_line(file, dialect)
     elif _is_table_of_steps(file, dialect):
         return delimited(file, dialect)
     return by_line
+
+
+def _one_value_a_line(file: File, dialect: Dialect) -> Table:
+    table, heading = delimited(file, dialect), dialect.heading
+    if heading.header and heading.body and not is_number(heading.body[0].cells[0]):
+        note = f"Took {quoted(table.names[0])} for the column's name. If it is a symbol, give --header 0."
+        return replace(table, notes=(*table.notes, note))
+    return replace(table, is_sequence_file=heading.header is None)
 
 
 def _is_fasta(lines: list[str]) -> bool:
@@ -80,9 +106,11 @@ def _is_fasta(lines: list[str]) -> bool:
 def _is_lone_sequence(line: str, any_symbols: bool) -> bool:
     """Whether a file's only line is a sequence rather than a header or a single value."""
     words = re.split(r"[\s,、，;]+", line)
-    if any_symbols:
-        return True
-    return len(words) > 1 and not is_number(line) and (mostly_numbers(words) or len(set(words)) < len(words) / 2)
+    return any_symbols or (
+        len(words) > 1
+        and (len(words) > 2 or not is_number(line))
+        and (mostly_numbers(words) or len(set(words)) < len(words) / 2)
+    )
 
 
 def _is_ragged_numbers(dialect: Dialect) -> bool:
@@ -119,9 +147,12 @@ def _is_table_of_steps(file: File, dialect: Dialect) -> bool:
     even = [row.cells for row in rows if len(row.cells) == width]
     numeric = [mostly_numbers([cells[at] for cells in even if cells[at]]) for at in range(min(width, 100))]
     if header:
+        names = 1 < len(header) <= 2 * sum(not is_number(name) for name in header) and abs(len(header) - width) < 3
         words = {cell for row in rows for cell in row.cells}
-        regular = len(rows) > 2 and len(even) >= 0.9 * len(rows) and words.isdisjoint(header)
-        return regular or (any(numeric) and 2 * len(even) > len(rows))
+        regular = len(rows) > 2 and len(even) >= 0.9 * len(rows) and words.isdisjoint(header) and len(header) > 1
+        return regular or (any(numeric) and 2 * len(even) > len(rows) and names)
+    if len(even) == len(rows) > 2 and any(numeric) and not all(numeric):
+        return True
     if len(even) < max(_MANY_LINES, 0.9 * len(rows)) or width > min(_FEW_COLUMNS, len(even)) or not any(numeric):
         return False
     if all(numeric) and all(is_whole(cell) or not is_number(cell) for cells in even for cell in cells):

@@ -14,6 +14,8 @@ from emfit.data.tables.header import HEAD_ROWS, Row, find_heading
 from emfit.data.tables.text import File
 from emfit.errors import EmfitError, suggestion
 
+_ROWS_OF_DATA = 20  # a shorter sheet may be a cover or a page of notes, so it gives way to a longer one
+
 
 def _as_text(cell: object) -> str:
     if isinstance(cell, str):
@@ -51,7 +53,7 @@ def workbook(file: File, reading: Reading) -> Table:
 
 
 def _sheet(file: File, wanted: str | None) -> tuple[str, list[list[Any]], list[str]]:
-    """The name and cells of the sheet asked for, or else of the first with a table, and the other sheets' names."""
+    """The name and cells of the sheet asked for, or else of the first with data, and the other sheets' names."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -62,12 +64,13 @@ def _sheet(file: File, wanted: str | None) -> tuple[str, list[list[Any]], list[s
             choices = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
         else:
             choices = [name for name in names if name.casefold() == str(wanted).casefold()]
-            choices += [name for number, name in enumerate(names, 1) if str(number) == str(wanted)]
+            choices = choices or [name for number, name in enumerate(names, 1) if str(number) == str(wanted)]
             if not choices:
                 raise EmfitError(f"{file.name} has no sheet {wanted!r}. {suggestion(str(wanted), names)}")
-        for name in choices:
-            if (sheet := book.get_sheet_by_name(name)).height > 1:
-                return name, sheet.to_python(skip_empty_area=False), [other for other in names if other != name]
+        sheets = [sheet for sheet in map(book.get_sheet_by_name, choices) if sheet.height > 1]
+        if sheets:
+            sheet = max(sheets, key=lambda sheet: min(sheet.height, _ROWS_OF_DATA))
+            return sheet.name, sheet.to_python(skip_empty_area=False), [name for name in names if name != sheet.name]
     except CalamineError as error:
         raise EmfitError(f"Cannot read {file.name} as a workbook ({error}). Save it again, or as CSV.") from None
     raise EmfitError(f"{file.name} has no data{' on that sheet' * (wanted is not None)}.")

@@ -80,19 +80,20 @@ def _characters(text: bytes) -> tuple[Array, Ints]:
     return pa.DictionaryArray.from_arrays(arrow.from_numpy(indices), symbols, safe=False), breaks
 
 
-def _words(text: bytes, separator: str) -> tuple[Array, Ints]:
+def _words(text: bytes, separator: str, wrapping: str) -> tuple[Array, Ints]:
     """Each word, and the number of them before each line end. Between two commas there is an empty one."""
     codes = np.frombuffer(text, np.uint8)
     is_end = codes <= ord(" ") if separator == " " else (codes == ord(separator)) | (codes == _NEWLINE)
     ends = np.flatnonzero(is_end)
     words = pc.utf8_trim_whitespace(arrow.from_bytes(codes[~is_end], ends - np.arange(len(ends))))
+    words = pc.utf8_trim(words, wrapping) if wrapping else words
     empty, ends_line = arrow.floats(pc.binary_length(words)) == 0, codes[ends] == _NEWLINE
     kept = ~empty if separator == " " else ~(empty & ends_line)
     return arrow.take(arrow.without(words, empty), np.flatnonzero(kept)), np.cumsum(kept)[ends_line]
 
 
-def lines(file: File, separator: str, first_line: int = 1) -> Table:
-    """One sequence a line."""
+def lines(file: File, separator: str, first_line: int, wrapping: str) -> Table:
+    """One sequence a line. The characters in `wrapping` are taken off each symbol."""
 
     def blocks(_: Collection[str] | None) -> Iterator[Block]:
         cursor = _Cursor(file.name)
@@ -102,7 +103,7 @@ def lines(file: File, separator: str, first_line: int = 1) -> Table:
                 *above, text = text.split(b"\n", first_line - cursor.line)
                 cursor.line += len(above)
                 text = text if cursor.line == first_line else b""
-            cells, breaks = _words(text, separator) if separator else _characters(text)
+            cells, breaks = _words(text, separator, wrapping) if separator else _characters(text)
             fresh = [0] if cursor.line != cursor.last_line else []
             starts = np.unique(np.concatenate([fresh, breaks])).astype(np.int64)
             if len(cells):

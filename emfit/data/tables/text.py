@@ -27,6 +27,7 @@ _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\xfd7zXZ": lzma.open,
     b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
 }
+_USUAL_ENCODINGS = ["utf_16", "utf_32", "cp1252", "cp1250", "cp1251", "gb18030", "cp932", "big5", "cp949", "utf_16_le"]
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError, pa.ArrowException)
 
 
@@ -117,8 +118,16 @@ class File:
             return "utf-8"
         from charset_normalizer import from_bytes
 
-        match = from_bytes(raw).best()
-        self.guessed_encoding = match.encoding if match else None
+        # Digits say nothing of an encoding, and a header is too short to tell rare ones from usual ones.
+        words = raw if b"\0" in raw else b"\n".join(line for line in raw.splitlines() if not line.isascii())
+        matches = from_bytes(words, threshold=0.5, cp_isolation=_USUAL_ENCODINGS)
+        fits = [
+            (match.chaos, at)
+            for match in matches
+            for at, name in enumerate(_USUAL_ENCODINGS)
+            if name in match.could_be_from_charset
+        ]
+        self.guessed_encoding = _USUAL_ENCODINGS[min(fits)[1]] if fits else None
         return self.guessed_encoding or "utf-8"
 
     def lines(self, quotes: bool = False) -> Iterator[tuple[int, bytes]]:

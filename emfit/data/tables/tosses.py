@@ -12,7 +12,7 @@ from emfit.data.options import Reading, Request
 from emfit.data.spelling import Missing, mostly_numbers
 from emfit.data.tables import sequences
 from emfit.data.tables.base import Block, Table, quoted
-from emfit.data.tables.layout import filled_lines, symbol_separator
+from emfit.data.tables.layout import filled_lines, has_title, sequence_lines
 from emfit.data.tables.text import File
 from emfit.errors import EmfitError
 
@@ -54,21 +54,23 @@ def toss_file(file: File, reading: Reading) -> Table | None:
     lines, missing = filled_lines(file), Missing(reading.na)
     if not lines or reading.header or reading.layout == "table":
         return None
-    words = re.split(r"[\s,、，;]+", lines[0])[:50]
-    if 2 * sum(_count(word[:20], missing, True) is not None for word in words if word) <= len(words):
+    words = [re.split(r"[\s,、，;]+", line.strip("[]")) for line in lines[:2]]
+    if has_title(lines, reading) and len(words[0]) != len(words[1]) > 2:  # as many words would be a header
+        words = words[1:]
+    else:
+        reading = replace(reading, header=0)
+    if 2 * sum(_count(word[:20], missing, True) is not None for word in words[0][:50] if word) <= len(words[0][:50]):
         return None
-    separator = symbol_separator(lines, reading)
-    if separator == sequences.CHARACTERS and any(len(x) > 1 and (x.lower() in _SIDES or x in missing) for x in lines):
-        separator = " "
-    tosses = sequences.lines(file, separator)
+    spelled_out = any(len(line) > 1 and (line.lower() in _SIDES or line in missing) for line in lines)
+    tosses = sequence_lines(file, lines, reading, " " if spelled_out else None)
 
     def blocks(_: Collection[str] | None) -> Iterator[Block]:
-        several = len(lines) > 1 or sum(len(block.starts) for block in tosses.blocks(None)) > 1
+        several = len(lines) > 2 or sum(len(block.starts) for block in tosses.blocks(None)) > 1
         if several:
             return _runs(tosses, missing)
         return (Block(_columns(_counts(b, sequences.COLUMN, missing)), b.place) for b in tosses.blocks(None))
 
-    return Table(file.name, list(COLUMNS), blocks, is_text=False)
+    return Table(file.name, list(COLUMNS), blocks, is_text=False, notes=tosses.notes)
 
 
 def _runs(tosses: Table, missing: Missing) -> Iterator[Block]:
