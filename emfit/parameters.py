@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from emfit.arrays import TINY, Floats, Ints
+from emfit.statistics import Sums
 
 
 class Constraint:
@@ -28,6 +29,10 @@ class Constraint:
 
     def loosened(self, value: Floats, amount: float) -> Floats:
         """Moved a little off any boundary, from which EM returns only slowly."""
+        return value
+
+    def beside(self, value: Floats, other: Floats) -> Floats:
+        """Of the ways to write a value, such as an angle, the one nearest to another value."""
         return value
 
     def problem(self, value: Floats) -> str | None:
@@ -146,6 +151,15 @@ class Parameter:
     axes: tuple[str, ...]  # "k" runs over components, "d" over columns; any other names a setting of that length
 
 
+@dataclass(frozen=True)
+class Fraction:
+    """An M-step's formula for a parameter, and the two numbers that fill it in for each entry."""
+
+    formula: str  # x is a row and r its responsibility
+    top: Floats
+    bottom: Floats
+
+
 def parameter(constraint: Constraint, axes: str = "k") -> Any:
     """Declare a field of a Part as something that is estimated."""
     return field(metadata={"parameter": Parameter(constraint, tuple(axes.split()))})
@@ -209,6 +223,10 @@ class Part:
     def conformed(self) -> Self:
         """The nearest values that the settings allow."""
         return self
+
+    def fractions(self, sums: Sums) -> dict[str, Fraction]:
+        """For --explain: those of one model's updates that are a ratio of sums."""
+        return {}
 
     def loosened(self, amount: float) -> Self:
         declared = self.declared()

@@ -11,7 +11,7 @@ from emfit.cells import Cells
 from emfit.errors import UsageError
 from emfit.families.base.family import Family
 from emfit.families.base.univariate import is_count
-from emfit.parameters import CHANCE, parameter, setting
+from emfit.parameters import CHANCE, Fraction, parameter, setting
 from emfit.statistics import Sums
 
 
@@ -85,6 +85,9 @@ class Binomial(Family):
         successes, trials = sums
         return self.updated(probabilities=CHANCE.inside(ratio(successes, trials, self.probabilities)))
 
+    def fractions(self, sums: Sums) -> dict[str, Fraction]:
+        return {"probabilities": Fraction("Σ r·heads / Σ r·tosses", *sums)}
+
     def gradient(self, sums: Sums) -> dict[str, Floats]:
         successes, trials = sums
         chance = self.probabilities
@@ -129,6 +132,10 @@ class Binomial(Family):
     def sample(self, components: Ints, rng: np.random.Generator) -> Floats:
         trials = np.full(len(components), self._usual_trials)
         return np.array([rng.binomial(trials, self.probabilities[components]), trials][: len(self.columns)], float)
+
+    def sample_like(self, cells: Cells, components: Ints, rng: np.random.Generator) -> Floats:
+        successes = rng.binomial(self._counts(cells)[1].astype(np.int64), self.probabilities[components])
+        return np.vstack([successes, cells.values[1:]])
 
     def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
         """The number of trials is given, not modelled, so a missing one stays missing."""

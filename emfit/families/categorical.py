@@ -8,7 +8,7 @@ import numpy as np
 from emfit.arrays import Floats, Ints, log, ratio
 from emfit.cells import Cells
 from emfit.families.base.family import Family
-from emfit.parameters import SIMPLEX, parameter, setting
+from emfit.parameters import SIMPLEX, Fraction, parameter, setting
 from emfit.statistics import Sums
 
 _MOST_FEATURES = 32
@@ -60,6 +60,9 @@ class Categorical(Family):
 
     def maximize(self, sums: Sums) -> Self:
         return self.updated(probabilities=SIMPLEX.estimate(sums[0], self.probabilities))
+
+    def fractions(self, sums: Sums) -> dict[str, Fraction]:
+        return {"probabilities": Fraction("Σ r·[x is it] / Σ r", sums[0], sums[0].sum(axis=-1, keepdims=True))}
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
         return {"probabilities": ratio(sums[0], self.probabilities)}

@@ -9,7 +9,7 @@ from emfit.arrays import Floats, Ints
 from emfit.cells import Cells
 from emfit.families.base.covariance import variances
 from emfit.families.base.elliptical import Elliptical
-from emfit.parameters import POSITIVE_DEFINITE, parameter
+from emfit.parameters import POSITIVE_DEFINITE, Fraction, parameter
 from emfit.statistics import Sums
 
 # Below this many cells × components, a whole fit in NumPy takes less time than loading numba.
@@ -73,6 +73,16 @@ class Gaussian(Elliptical):
 
     def maximize(self, sums: Sums) -> Self:
         return self.relocated(sums[0], *sums)
+
+    def fractions(self, sums: Sums) -> dict[str, Fraction]:
+        sizes, totals, scatter = sums[0][:, None], sums[1], sums[2]
+        shift = self.maximize(sums).means - self.means
+        squares, behind = scatter - totals[:, :, None] * shift[:, None, :], sizes[:, None]
+        if self.structure.tied:
+            spread = Fraction("ΣΣ r·(x−mean)² / n", squares.sum(axis=0), behind.sum())
+        else:
+            spread = Fraction("Σ r·(x−mean)² / Σ r", squares, behind)
+        return {"means": Fraction("Σ r·x / Σ r", totals + sizes * self.means, sizes), "covariances": spread}
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
         return self.location_gradient(*sums)

@@ -9,7 +9,7 @@ from scipy.special import gammaln, xlogy
 from emfit.arrays import TINY, Floats, ratio
 from emfit.cells import Cells
 from emfit.families.base.univariate import Univariate, is_count
-from emfit.parameters import NON_NEGATIVE, parameter
+from emfit.parameters import NON_NEGATIVE, Fraction, parameter
 from emfit.statistics import Sums
 
 
@@ -40,6 +40,10 @@ class Poisson(Univariate):
     def maximize(self, sums: Sums) -> Self:
         sizes, events = sums
         return self.updated(rates=np.maximum(ratio(events, sizes, self.rates), TINY))
+
+    def fractions(self, sums: Sums) -> dict[str, Fraction]:
+        sizes, events = sums
+        return {"rates": Fraction("Σ r·x / Σ r", events, sizes)}
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
         sizes, events = sums

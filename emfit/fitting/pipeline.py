@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from emfit.chunk import Chunk, Dataset, Local, Mapped
-from emfit.data import Prepared, Source, prepare
+from emfit.cluster import Remote, prepare_on_cluster
+from emfit.data import Prepared, Request, Source, prepare
 from emfit.errors import EmfitError, Notice, UsageError
 from emfit.fitted import Fitted, criteria
 from emfit.fitting import admission, setup, summary, survey
@@ -18,6 +19,9 @@ from emfit.fitting.diagnostics import fit_notices
 from emfit.fitting.options import Options, Task
 from emfit.fitting.outliers import outlier_notices
 from emfit.fitting.plan import Plan
+from emfit.inference import likelihood_ratio
+from emfit.inference.findings import Findings
+from emfit.inference.subject import Subject
 from emfit.latent.noise import NoisyMixture
 from emfit.limits import MAX_COMPONENTS
 from emfit.model import Model
@@ -53,15 +57,28 @@ def fitting(task: Task, sources: Sequence[Source], options: Options, progress: P
     plan = Plan(task, options)
     if isinstance(options.init, Fitted):
         setup.check_start(plan, options.init)
-    reading = partial(progress, "Reading")
-    with threads(options.threads), prepare(sources, plan.request(), options.reading, options.memory, reading) as read:
+    with threads(options.threads), _read(sources, plan.request(), options, progress) as (read, data):
         for line in read.account.lines():
             _log.info(line)
-        yield Job(plan, read, Local(read.chunks), progress).run()
+        yield Job(plan, read, data, progress).run()
+
+
+@contextmanager
+def _read(
+    sources: Sequence[Source], request: Request, options: Options, progress: Progress
+) -> Iterator[tuple[Prepared | Remote, Dataset]]:
+    reading, memory = options.reading, options.memory
+    if options.scheduler is None:
+        with prepare(sources, request, reading, memory, partial(progress, "Reading")) as read:
+            yield read, Local(read.chunks)
+    else:
+        progress("Reading on the workers", 0)
+        with prepare_on_cluster(options.scheduler, sources, request, reading, memory, options.threads) as remote:
+            yield remote, remote
 
 
 class Job:
-    def __init__(self, plan: Plan, read: Prepared, data: Dataset, progress: Progress) -> None:
+    def __init__(self, plan: Plan, read: Prepared | Remote, data: Dataset, progress: Progress) -> None:
         self.task, self.options, self.read, self.data = plan.task, plan.options, read, data
         self.notices = list(read.notices)
         self.blocks = plan.blocks(read.columns)
@@ -110,11 +127,21 @@ class Job:
         options, (ks, open_ended) = self.options, self._wanted_k()
         blanks = setup.variants(self._blank(), options, self.sample.chunk)
         selection = Selection(self.search, blanks, options.criterion or "bic", Effort.of(options.starts), self.n)
+        if options.lrt:
+            likelihood_ratio.check_simulable(self.data, len(self.read.columns))
         winner = selection.choose(ks, open_ended)
         extras: dict[str, Any] = {"search": {"starts": winner.optimum.starts, "agreeing": winner.best.votes}}
         if len(selection.entries) > 1:
             extras |= selection.tables()
+        if options.lrt:
+            subject = self._subject(winner.best.model, self.data, self.sample.chunk)
+            tested = range(ks[0], winner.blank.k + 1) if open_ended else ks[:-1] or ks
+            extras["lrt"] = likelihood_ratio.tests(subject, selection, tested, options.lrt)
         return self._outcome(winner.best, None, extras)
+
+    def _subject(self, model: Model, data: Dataset, sample: Chunk) -> Subject:
+        in_memory = isinstance(self.data, Local) and not self.read.account.spilled
+        return Subject(model, data, sample, self.read.account.rows, in_memory, self.options.seed, self.search.progress)
 
     def _from_one_start(self) -> Outcome:
         start = self._start()
@@ -163,7 +190,19 @@ class Job:
         cutoffs = summary.cutoffs(model)
         extras = {"certainty": summary.certainty(model, sample.chunk), **model.latent.summary(), **extras}
         extras |= {} if cutoffs is None else {"cutoffs": cutoffs}
-        return Outcome(self._fitted(best, order.tolist(), extras, notices), data, sample.chunk)
+        found = self._findings(self._subject(model, data, sample.chunk), best, start, notices)
+        fitted = self._fitted(best, order.tolist(), extras | found.report, notices + found.notices)
+        return Outcome(fitted, data, sample.chunk)
+
+    def _findings(self, subject: Subject, best: Candidate, start: Model | None, notices: list[Notice]) -> Findings:
+        found = Findings(subject, best, notices)
+        if self.options.explain and start is not None:
+            found.add_steps(start)
+        if self.options.se:
+            found.add_standard_errors()
+        if self.options.bootstrap:
+            found.add_intervals(self.options.bootstrap)
+        return found
 
     def _fitted(self, best: Candidate, order: Sequence[int], extras: dict[str, Any], notices: list[Notice]) -> Fitted:
         assert best.sizes is not None

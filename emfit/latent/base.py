@@ -36,6 +36,7 @@ class Latent(Part, ABC):
     title: ClassVar[str]  # for people
     noun: ClassVar[str]  # what one hidden value is called
     sequential: ClassVar[bool]  # whether the order of rows matters
+    e_step_rule: ClassVar[str]  # how responsibilities are found, for --explain
     methods: ClassVar[tuple[str, ...]] = ()  # ways to decode, the default first
 
     @abstractmethod

@@ -10,7 +10,7 @@ from emfit.arrays import Floats, Ints, ratio
 from emfit.chunk import Chunk
 from emfit.latent import chain
 from emfit.latent.base import Emissions, Latent
-from emfit.parameters import SPARSE_SIMPLEX, parameter
+from emfit.parameters import SPARSE_SIMPLEX, Fraction, parameter
 from emfit.statistics import Statistics, Sums, total
 
 
@@ -20,6 +20,10 @@ class Markov(Latent):
     title = "hidden Markov model"
     noun = "state"
     sequential = True
+    e_step_rule = (
+        "The forward pass weighs the rows up to it, and the backward pass the rows after it."
+        " Together they also give the expected number of moves from each state to each."
+    )
     methods = ("viterbi", "smoothed", "filtered")
 
     start: Floats = parameter(SPARSE_SIMPLEX)
@@ -55,6 +59,13 @@ class Markov(Latent):
             start=SPARSE_SIMPLEX.estimate(first, self.start),
             transitions=SPARSE_SIMPLEX.estimate(pairs, self.transitions),
         )
+
+    def fractions(self, sums: Sums) -> dict[str, Fraction]:
+        first, pairs = sums
+        return {
+            "start": Fraction("first r / sequences", first, first.sum()),
+            "transitions": Fraction("moves / all from there", pairs, pairs.sum(axis=-1, keepdims=True)),
+        }
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
         first, pairs = sums

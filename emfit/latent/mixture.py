@@ -11,7 +11,7 @@ from emfit.arrays import Floats, Ints, log, ratio, softmax
 from emfit.chunk import Chunk
 from emfit.latent.base import Emissions, Latent
 from emfit.parallel import ordered_map
-from emfit.parameters import SIMPLEX, parameter
+from emfit.parameters import SIMPLEX, Fraction, parameter
 from emfit.statistics import Statistics, Sums, total
 
 _TILE_CELLS = 1 << 18  # the most numbers in one of NumPy's working arrays, so that they stay in cache
@@ -23,6 +23,7 @@ class Mixture(Latent):
     title = "mixture"
     noun = "component"
     sequential = False
+    e_step_rule = "By Bayes' rule, it is weight(j) × the row's density under j, over the sum of all such products."
 
     weights: Floats = parameter(SIMPLEX)
 
@@ -67,6 +68,9 @@ class Mixture(Latent):
 
     def maximize(self, sums: Sums) -> Self:
         return self.updated(weights=SIMPLEX.estimate(sums[0], self.weights))
+
+    def fractions(self, sums: Sums) -> dict[str, Fraction]:
+        return {"weights": Fraction("Σ r / n", sums[0], sums[0].sum())}
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
         return {"weights": ratio(sums[0], self.weights)}

@@ -141,6 +141,10 @@ class Family(Part, ABC):
     def sample(self, components: Ints, rng: np.random.Generator) -> Floats:
         """Columns × rows, each row drawn from its component."""
 
+    def sample_like(self, cells: Cells, components: Ints, rng: np.random.Generator) -> Floats:
+        """Like `sample`, but keeping what these cells give and the family does not model, such as trials."""
+        return self.sample(components, rng)
+
     @abstractmethod
     def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
         """The values with each missing cell filled by its conditional mean, or its likeliest symbol."""

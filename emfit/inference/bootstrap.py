@@ -1,0 +1,99 @@
+"""Percentile intervals: refit to many replicates of the data, and see how far each parameter strays."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from emfit.arrays import Floats
+from emfit.inference import replicates
+from emfit.inference.subject import Subject, withheld
+from emfit.model import Model, stack
+from emfit.parameters import Chance, NonNegative, Part, Simplex, SparseSimplex
+from emfit.search.climb import Candidate, Climber, Stepping
+from emfit.search.explorer import carried
+
+_TAILS = (0.025, 0.975)
+_STEPPING = Stepping(tolerance=1e-4, max_iterations=500)  # about a hundredth of a standard error from the maximum
+_NO_ROWS = 0.01  # an expected count that is as good as none
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """The ends are shaped like the model, and NaN where a figure would mislead."""
+
+    low: Model
+    high: Model
+    used: int  # replicates; in the others a component collapsed or emptied
+
+
+def intervals(subject: Subject, count: int) -> Intervals:
+    model, weights = subject.model, replicates.chunk_weights(subject.data)
+    start, shares = carried(Candidate(model)), _shares(model, subject)
+
+    def refit(number: int) -> Model | None:
+        seed = subject.seed, 1, number
+        if model.latent.sequential:
+            data = replicates.simulated(subject, model, seed)
+        else:
+            data = replicates.resampled(subject, weights, seed)
+        best = Climber(data, subject.rows, _STEPPING).finish(start)
+        assert best.sizes is not None
+        return _matched(best.model, shares, subject) if best.sound and best.sizes.min() > _NO_ROWS else None
+
+    fits = [fit for fit in subject.repeat("Bootstrap", refit, count) if fit is not None]
+    if len(fits) < max(2, count / 2):
+        return Intervals(withheld(model), withheld(model), len(fits))
+    batch, n = stack(fits), sum(weights.values())
+    low, high = (_without_single_draws(model.transform(partial(_end, end, n), batch), subject) for end in (0, 1))
+    return Intervals(low, high, len(fits))
+
+
+def _shares(model: Model, subject: Subject) -> Floats:
+    """Each component's share of each sampled row."""
+    return next(model.latent.posteriors(model, [subject.sample]))
+
+
+def _matched(refit: Model, shares: Floats, subject: Subject) -> Model:
+    """With its components in the order in which they claim the same real rows as the fit's."""
+    if _pinned(subject.model):
+        return refit
+    weights = 1 if refit.latent.sequential else subject.sample.counts
+    agreement = shares * weights @ _shares(refit, subject).T
+    if (agreement.argmax(axis=1) == np.arange(refit.k)).all():
+        return refit
+    from scipy.optimize import linear_sum_assignment
+
+    return refit.components(linear_sum_assignment(agreement, maximize=True)[1])
+
+
+def _pinned(model: Model) -> bool:
+    """Whether values that the user set, or moves that they forbade, tell the components apart."""
+    return any(
+        name in part.fixed or (isinstance(declared.constraint, SparseSimplex) and not part.parameters[name].all())
+        for part in model.parts
+        for name, declared in part.declared().items()
+    )
+
+
+def _end(end: int, n: float, fit: Part, refits: Part) -> Part:
+    """The lower or upper end of each interval. One of no width stands at a boundary, and would claim certainty."""
+    values: dict[str, Any] = {}
+    for name, declared in fit.declared().items():
+        draws = declared.constraint.beside(refits.parameters[name], fit.parameters[name])
+        # The (B + 1)p-th of B replicates: NumPy's default would make the intervals too short for a small B.
+        ends = np.quantile(draws, _TAILS, axis=0, method="weibull")
+        counted = isinstance(declared.constraint, Simplex | Chance | NonNegative)
+        least = _NO_ROWS / n if counted else 4 * np.spacing(np.abs(ends[1]))
+        values[name] = np.where(ends[1] - ends[0] > least, ends[end], np.nan)
+    return replace(fit, **values)
+
+
+def _without_single_draws(figures: Model, subject: Subject) -> Model:
+    """Chances from which the data holds one draw, such as the start of one sequence, are not estimated by it."""
+    latent = subject.model.latent
+    gradient = latent.gradient(subject.model.expect(subject.data).latent)
+    draws = {name: (value * gradient[name]).sum(axis=-1, keepdims=True) for name, value in latent.parameters.items()}
+    kept = {name: np.where(draws[name] > 1.5, value, np.nan) for name, value in figures.latent.parameters.items()}
+    return Model(figures.latent.updated(**kept), figures.blocks)

@@ -1,0 +1,136 @@
+"""Textbook EM replayed, with the quantities of its derivation."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from emfit.arrays import Floats, log
+from emfit.cells import distinct
+from emfit.chunk import Chunk
+from emfit.inference.subject import Subject
+from emfit.latent.noise import NoisyMixture
+from emfit.model import Model
+from emfit.parameters import Part
+from emfit.statistics import Statistics, Sums, total
+
+WORKED = 3  # iterations whose working is kept
+_MOST_VALUES, _FEW_ROWS = 12, 6
+_MOST_ENTRIES = 16  # of one parameter
+
+
+def steps(subject: Subject, start: Model, iterations: int) -> list[dict[str, Any]]:
+    found, model = [], start
+    for number in range(iterations):
+        subject.progress("Working through the steps", number, iterations)
+        statistics = model.expect(subject.data)
+        successor = model.maximize(statistics)
+        before, after = _q(model, successor, subject)
+        entropy = float(statistics.log_likelihood) - before  # as the bound touches the likelihood at θ
+        step: dict[str, Any] = {"q": after, "bound": after + entropy, "entropy": entropy}
+        if number < WORKED:
+            step |= {"q_before": before, "e_step": _e_step(model, subject), "m_step": _m_step(model, statistics)}
+        found.append(step)
+        model = successor
+    return found
+
+
+@dataclass(frozen=True)
+class _Weighing:
+    """Emissions whose only statistic is the expected log-density under each of two models."""
+
+    model: Model
+    successor: Model
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.model.columns
+
+    def log_density(self, chunk: Chunk) -> Floats:
+        return self.model.log_density(chunk)
+
+    def statistics(self, chunk: Chunk, responsibilities: Floats) -> tuple[Sums, ...]:
+        both = np.array([_weighed(responsibilities, each.log_density(chunk)) for each in (self.model, self.successor)])
+        if isinstance(latent := self.model.latent, NoisyMixture):
+            noise = replace(latent, weights=np.ones(latent.k + 1)).log_joint(self.model, chunk)[-1]
+            both += _weighed(np.where(noise > -np.inf, chunk.counts - responsibilities.sum(axis=0), 0), noise)
+        return ((both,),)
+
+    def fused_mixture_pass(self, chunk: Chunk, log_weights: Floats) -> None:
+        return None
+
+
+def _weighed(counts: Floats, logs: Floats) -> float:
+    """Σ count × log, where what never happens costs nothing."""
+    return float((counts * np.where(counts > 0, logs, 0)).sum())
+
+
+def _q(model: Model, successor: Model, subject: Subject) -> tuple[float, float]:
+    """Q(θ,θ) and Q(θ′,θ): the expected log-likelihood of the rows together with their hidden components."""
+    statistics = total(subject.data.collect(partial(model.latent.expect, _Weighing(model, successor))))
+    (before, after), gradient = statistics.blocks[0][0].tolist(), model.latent.gradient(statistics.latent)
+    for name, chances in model.latent.parameters.items():
+        counts = chances * gradient[name]
+        before += _weighed(counts, log(chances))
+        after += _weighed(counts, log(successor.latent.parameters[name]))
+    return before, after
+
+
+def _e_step(model: Model, subject: Subject) -> dict[str, Any]:
+    """The responsibilities of each distinct row if there are few, and else of the first rows."""
+    first = subject.data.collect(lambda chunks: chunks[0].window(0, min(chunks[0].rows, _FEW_ROWS)))[0]
+    if model.latent.sequential:  # a step's responsibilities depend on all of its sequence
+        chances = subject.data.collect(lambda chunks: next(model.latent.posteriors(model, chunks))[:, :_FEW_ROWS])[0]
+        return {"rows": _rows(model, first, chances)}
+    sample = subject.sample
+    keys = sample.cells(model.columns).values
+    examples, kinds = distinct(keys if sample.labels is None else np.vstack([keys, sample.labels]))
+    shown = sample.pick(examples) if len(examples) <= _MOST_VALUES else first
+    rows = _rows(model, shown, next(model.latent.posteriors(model, [shown])))
+    return {"rows": rows} | ({} if shown is first else {"counts": np.bincount(kinds, sample.counts).tolist()})
+
+
+def _rows(model: Model, rows: Chunk, responsibilities: Floats) -> list[dict[str, Any]]:
+    symbols = {block.columns[0]: getattr(block, "symbols", None) for block in model.blocks}
+
+    def cell(column: str, value: float) -> str | float | None:
+        names = symbols.get(column)
+        return None if np.isnan(value) else names[int(value)] if names else value
+
+    return [
+        {"values": list(map(cell, model.columns, values)), "responsibilities": chances}
+        for values, chances in zip(
+            rows.cells(model.columns).values.T.tolist(), responsibilities.T.tolist(), strict=True
+        )
+    ]
+
+
+def _m_step(model: Model, statistics: Statistics) -> list[dict[str, Any]]:
+    parts = zip(model.parts, model.maximize(statistics).parts, (statistics.latent, *statistics.blocks), strict=True)
+    return [
+        {"part": place, "parameter": name, **_update(old, new, sums, name)}
+        for place, (old, new, sums) in enumerate(parts)
+        for name in old.free
+    ]
+
+
+def _update(old: Part, new: Part, sums: Sums, name: str) -> dict[str, Any]:
+    """One parameter's leading entries, before and after, and the fraction that gave them if one did."""
+    before, after = old.parameters[name], new.parameters[name]
+    columns, fraction = {"before": before, "after": after}, old.fractions(sums).get(name)
+    shown = np.ones(after.shape, dtype=bool)
+    if old.declared()[name].axes == ("k", "d", "d"):
+        shown = np.triu(shown) & (after != 0)
+    update: dict[str, Any] = {}
+    if fraction:
+        top, bottom = np.broadcast_arrays(fraction.top, fraction.bottom, after)[:2]
+        # A floor or a covariance structure may have had the last word.
+        if np.allclose(top[shown], (after * bottom)[shown], rtol=1e-6, atol=1e-12 * np.abs(top).max()):
+            update, columns = {"formula": fraction.formula}, columns | {"top": top, "bottom": bottom}
+    indices = np.argwhere(shown)
+    entries = [
+        {"index": index.tolist(), **{key: float(values[*index]) for key, values in columns.items()}}
+        for index in indices[:_MOST_ENTRIES]
+    ]
+    return update | {"entries": entries, "more": len(indices) - len(entries)}
