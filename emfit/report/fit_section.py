@@ -1,4 +1,4 @@
-"""The model file's "fit". It only describes, so an entry that an edit has spoiled is dropped and the model still works."""
+"""The model file's "fit". It only describes, so an entry spoiled by an edit is dropped and the model still works."""
 
 from collections.abc import Callable
 from typing import Any

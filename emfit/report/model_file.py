@@ -83,6 +83,7 @@ def from_dict(document: Any, name: str = "the model") -> Fitted:
     with np.errstate(all="ignore"):
         model = Model(_latent(root, k), tuple(_block(block, k) for block in root["emissions"].items(1, COLUMNS)))
     _check_columns(root["emissions"], model)
+    _check_noise(root, model)
     return Fitted(
         model,
         input=_input(root["input"]) if "input" in root else {},
@@ -122,7 +123,7 @@ def _block(node: Node, k: int) -> Family:
     columns = tuple(each.text() for each in node["columns"].items(1, COLUMNS))
     axes = {axis for declared in family.declared().values() for axis in declared.axes}
     required = {each.name for each in fields(family) if each.default is MISSING}
-    settings = {
+    settings: dict[str, Any] = {
         name: tuple(each.value for each in node[name].items(1, SYMBOLS)) if name in axes else _frozen(node[name].value)
         for name in family.setting_names()
         if name in node or name in required
@@ -174,8 +175,15 @@ def _check_columns(node: Node, model: Model) -> None:
             if not column or (column in modelled and (own or modelled[column])):
                 each["columns"].refuse(f"names {column!r}, which is {'in the model already' if column else 'empty'}")
             modelled[column] = own
-    if (box := getattr(model.latent, "box", None)) is not None and len(box) != len(modelled):
-        raise EmfitError(f"{node.file}: noise.box must hold one pair for each of the {len(modelled)} columns.")
+
+
+def _check_noise(root: Node, model: Model) -> None:
+    if not isinstance(model.latent, NoisyMixture):
+        return
+    if counted := [block.name for block in model.blocks if block.discrete]:
+        root["noise"].refuse(f"is a uniform density, which does not suit the {counted[0]} family. Remove it")
+    if model.latent.box is not None and len(model.latent.box) != len(model.columns):
+        root["noise"]["box"].refuse(f"must hold one pair for each of the {len(model.columns)} columns")
 
 
 def _input(node: Node) -> dict[str, Any]:

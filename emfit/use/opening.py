@@ -3,16 +3,19 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Integral
+from typing import Any
 
 from emfit import parallel
 from emfit.chunk import Local
-from emfit.data import Prepared, Reading, Source, prepare
+from emfit.data import Prepared, Reading, Source, Transform, prepare
 from emfit.errors import UsageError
 from emfit.fitted import Fitted
 from emfit.fitting.admission import check_support
 from emfit.fitting.plan import Block, request_for
+from emfit.model import Model
 from emfit.progress import Progress, silent
 
 _log = logging.getLogger("emfit")
@@ -29,15 +32,54 @@ def open_for(
     threads: int | None = None,
     progress: Progress = silent,
 ) -> Iterator[Prepared]:
-    """The model's columns, prepared as it remembers unless `reading` says otherwise, and within its families' support."""
+    """The model's columns, prepared as it remembers unless `reading` says otherwise, and checked against it."""
     model = fitted.model
     foreign = {"weights": weights} if model.latent.sequential else {"id": reading.id, "time": reading.time}
     for option, given in foreign.items():
         if given is not None:
             raise UsageError(f"--{option} does not apply to a {model.latent.title}.")
+    if threads is not None:
+        check_whole("--threads", threads, 1)
     request, reading = replace(request_for(model), weights=weights), reading.over(fitted.input)
     with parallel.threads(threads), prepare(sources, request, reading, memory, partial(progress, "Reading")) as read:
         for line in read.account.lines():
             _log.info(line)
         check_support([Block.of(block) for block in model.blocks], Local(read.chunks), read)
         yield read
+
+
+@dataclass(frozen=True)
+class Applied:
+    """A model beside open data."""
+
+    fitted: Fitted
+    read: Prepared
+    reading: Reading  # with what the model remembers
+
+    @property
+    def model(self) -> Model:
+        return self.fitted.model
+
+    @property
+    def transform(self) -> Transform | None:
+        return transform_of(self.reading)
+
+    @property
+    def drops_first_rows(self) -> bool:
+        return self.transform is not None and self.transform.is_change
+
+
+@contextmanager
+def applying(fitted: Fitted, sources: Sequence[Source], reading: Reading, **options: Any) -> Iterator[Applied]:
+    """The options are those of `open_for`."""
+    with open_for(fitted, sources, reading, **options) as read:
+        yield Applied(fitted, read, reading.over(fitted.input))
+
+
+def transform_of(reading: Reading) -> Transform | None:
+    return Transform.parse(reading.transform) if reading.transform else None
+
+
+def check_whole(option: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise UsageError(f"{option} must be a whole number from {least} up, not {value!r}.")

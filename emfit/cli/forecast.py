@@ -1,0 +1,28 @@
+"""`emfit forecast`"""
+
+from typing import Any
+
+from emfit.cli import using
+from emfit.cli.frame import option, subcommand
+from emfit.cli.options import output_options
+from emfit.cli.output import Output
+
+
+@subcommand("forecast", "emfit forecast fit.json prices.csv --steps 5")
+@using.model_and_files
+@option("--steps", group="Forecasting", metavar="H", type=int, default=1, help="How far ahead. Default: 1.")
+@using.data_options
+@output_options("csv", "json")
+def command(model: str, files: tuple[str, ...], steps: int, output: Output, **options: Any) -> None:
+    """Give a hidden Markov model's next states and values.
+
+    For each step past the end of each sequence in FILE: the chance of each state, and each column's mean and 95%
+    interval, or the chances of its symbols.
+    """
+    from emfit.report.model_file import read_model
+    from emfit.use.forecast import check_forecast, forecast_rows
+
+    fitted = read_model(model)
+    check_forecast(fitted.model, steps)
+    with using.opened(fitted, files, output, options) as applied:
+        using.write(forecast_rows(applied, steps), output)

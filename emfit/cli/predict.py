@@ -1,0 +1,43 @@
+"""`emfit predict`"""
+
+from typing import Any
+
+from emfit.cli import using
+from emfit.cli.frame import option, subcommand
+from emfit.cli.options import output_options
+from emfit.cli.output import Output
+
+
+@subcommand(
+    "predict",
+    "emfit predict fit.json data.csv > labelled.csv",
+    "emfit predict fit.json prices.csv --method filtered",
+    "emfit predict fit.json genome.fa --format bed",
+)
+@using.model_and_files
+@option(
+    "--method",
+    group="Hidden Markov models",
+    metavar="NAME",
+    help="viterbi (default): the likeliest path. smoothed: each row's likeliest state. filtered: uses no later row.",
+)
+@option("--segments", group="Hidden Markov models", is_flag=True, help="Merge runs into sequence,start,end,state.")
+@using.data_options
+@output_options("csv", "json", "bed")
+def command(
+    model: str, files: tuple[str, ...], method: str | None, segments: bool, output: Output, **options: Any
+) -> None:
+    """Label each row with its component or state.
+
+    The rows of FILE are kept as typed, and gain the label and each component's chance. MODEL or FILE may be - for
+    standard input.
+    """
+    from emfit.report.model_file import read_model
+    from emfit.use import predict
+
+    fitted = read_model(model)
+    predict.check_method(fitted.model, method)
+    if merged := segments or output.format == "bed":
+        predict.chain_of(fitted.model, "--segments" if segments else "--format bed")
+    with using.opened(fitted, files, output, options) as applied:
+        using.write((predict.segments if merged else predict.predicted_rows)(applied, method), output)

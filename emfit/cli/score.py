@@ -1,0 +1,51 @@
+"""`emfit score`"""
+
+import json
+from typing import Any
+
+from emfit.cli import using
+from emfit.cli.frame import option, subcommand
+from emfit.cli.options import output_options
+from emfit.cli.output import Output
+from emfit.errors import UsageError
+
+_TITLES = {"log_likelihood": "Log-likelihood", "n_observations": "Observations", "n_parameters": "Parameters"}
+
+
+@subcommand("score", "emfit score fit.json new.csv", "emfit score fit.json new.csv --per-row > scored.csv")
+@using.model_and_files
+@option("--per-row", group="Scoring", is_flag=True, help="Give the rows of FILE, each with its log-likelihood.")
+@option("--weights", group="Scoring", metavar="COL", help="Frequency weights: a weight of 3 is the row three times.")
+@using.data_options
+@output_options("table", "json", "csv")
+def command(model: str, files: tuple[str, ...], per_row: bool, output: Output, **options: Any) -> None:
+    """Give the log-likelihood of new data.
+
+    The totals are a table on a terminal, and JSON elsewhere. With --per-row the output is CSV, and the lowest rows
+    are the most unusual. MODEL or FILE may be - for standard input.
+    """
+    if per_row and options["weights"] is not None:
+        raise UsageError("--per-row gives each row's own log-likelihood, which no weight changes. Drop --weights.")
+    if per_row and output.format == "table":
+        raise UsageError("--per-row writes csv or json, not a table.")
+    from emfit.report.model_file import read_model
+    from emfit.use import score
+
+    with using.opened(read_model(model), files, output, options) as applied:
+        if per_row:
+            using.write(score.scored_rows(applied), output)
+        else:
+            _write_totals(score.totals(applied), output)
+
+
+def _write_totals(totals: dict[str, float], output: Output) -> None:
+    forms = {
+        "json": json.dumps(totals, indent=2),
+        "csv": f"{','.join(totals)}\n{','.join(map(str, totals.values()))}",
+        "table": "\n".join(
+            f"{_TITLES.get(name, name.upper()):<15}{value:>16,.{0 if isinstance(value, int) else 4}f}"
+            for name, value in totals.items()
+        ),
+    }
+    with output.text() as stream:
+        stream.write(forms[output.format or ("table" if output.to_terminal else "json")] + "\n")

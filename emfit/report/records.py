@@ -1,0 +1,140 @@
+"""Tables of results as CSV, JSON or BED. Whole columns are worked on at once; no Python runs for a row."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from emfit.data import arrow, spelling
+from emfit.data.arrow import Array
+from emfit.parallel import ordered_map
+from emfit.use.columns import TYPED_NUMBERS, Table, block_rows
+
+_FORMULA = r"^\s*[-+=@]"
+_HARMLESS = rf"\s*(?:[-+]|{'|'.join(spelling.NUMBER.values())}|[-+](?i:inf|infinity|nan))\s*"
+_JSON_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
+_JSON_ESCAPED = bytes(range(32)) + b'"\\'
+
+
+def csv(tables: Iterable[Table]) -> Iterator[bytes]:
+    for number, table in enumerate(_slices(tables)):
+        if number == 0:
+            yield _csv_lines([_csv_cells(arrow.strings([name])) for name in table.column_names])
+        yield _csv_lines(list(ordered_map(_csv_cells, _columns(table))))
+
+
+def json_records(tables: Iterable[Table]) -> Iterator[bytes]:
+    """A list, one record a line."""
+    opening = b"["
+    for table in filter(len, _slices(tables)):
+        keys = [f"{json.dumps(name, ensure_ascii=False)}: " for name in table.column_names]
+        leads = [f",\n{{{keys[0]}", *(f", {key}" for key in keys[1:])]
+        cells = map(_json_cells, _columns(table), table.schema)
+        yield opening + _bytes(_joined(*(each for pair in zip(leads, cells, strict=True) for each in pair), "}"))[1:]
+        opening = b","
+    yield b"[]\n" if opening == b"[" else b"\n]\n"
+
+
+def bed(tables: Iterable[Table]) -> Iterator[bytes]:
+    """The first four columns. BED has no header and no quoting, so a sequence's name is made one word."""
+    for table in _slices(tables):
+        name, *others = map(arrow.text, _columns(table)[:4])
+        name = pc.replace_substring_regex(name, r"[\s\p{Cc}]", "_")
+        yield _bytes(_joined(name, *(each for cells in others for each in ("\t", cells)), "\n"))
+
+
+WRITERS: dict[str, Callable[[Iterable[Table]], Iterator[bytes]]] = {"csv": csv, "json": json_records, "bed": bed}
+
+
+def _slices(tables: Iterable[Table]) -> Iterator[Table]:
+    for table in tables:
+        size = block_rows(table.num_columns)
+        yield from (table.slice(first, size) for first in range(0, len(table), size))
+
+
+def _columns(table: Table) -> list[Array]:
+    return [column.chunk(0) for column in table.columns]
+
+
+def _csv_lines(columns: list[Array]) -> bytes:
+    if len(columns) == 1:  # a blank line would be no row at all
+        columns = [pc.coalesce(arrow.without(columns[0], _empty(columns[0])), _scalar('""'))]
+    return _bytes(_joined(*[each for cells in columns for each in (cells, ",")][:-1], "\n"))
+
+
+def _csv_cells(cells: Array) -> Array:
+    if arrow.is_numeric(cells):
+        return arrow.text(cells)
+    if _holds(cells, b"=@+-"):
+        cells = _rewritten(cells, _formulas(cells), lambda some: _joined("'", some))
+    if _holds(cells, b',"\r\n'):
+        awkward = arrow.flags(pc.match_substring_regex(cells, '[,"\r\n]'))
+        cells = _rewritten(cells, awkward, lambda some: _joined('"', pc.replace_substring(some, '"', '""'), '"'))
+    return cells
+
+
+def _formulas(cells: Array) -> Any:
+    """The cells that a spreadsheet would run."""
+    # A column of plain numbers, the usual reason to be here, is cleared faster by parsing than by matching.
+    if spelling.plain_numbers(arrow.without(cells, _empty(cells)), ".") is not None:
+        return np.zeros(len(cells), bool)
+    found = arrow.flags(pc.match_substring_regex(cells, _FORMULA))
+    found[found] = ~arrow.matches(arrow.take(cells, np.flatnonzero(found)), _HARMLESS)
+    return found
+
+
+def _json_cells(cells: Array, field: Any) -> Array:
+    if arrow.is_numeric(cells):
+        return pc.coalesce(arrow.text(cells), _scalar("null"))
+    if field.metadata == TYPED_NUMBERS:
+        cells = arrow.without(cells, _empty(cells))
+        words = ~arrow.matches(cells, _JSON_NUMBER) & ~arrow.nulls(cells)
+    else:
+        words = ~arrow.nulls(cells)
+    return pc.coalesce(_rewritten(cells, words, _json_strings), _scalar("null"))
+
+
+def _json_strings(cells: Array) -> Array:
+    if not _holds(cells, _JSON_ESCAPED):
+        return _joined('"', cells, '"')
+    distinct, indices = arrow.encode(cells)
+    return arrow.take(arrow.strings([json.dumps(word, ensure_ascii=False) for word in distinct]), indices)
+
+
+def _rewritten(cells: Array, chosen: Any, rewrite: Callable[[Array], Array]) -> Array:
+    if not chosen.any():
+        return cells
+    mask = arrow.from_numpy(chosen.view(np.uint8)).cast(pa.bool_())
+    return pc.replace_with_mask(cells, mask, rewrite(cells.filter(mask)))
+
+
+def _scalar(text: str) -> Any:
+    return arrow.from_bytes(text.encode(), np.array([len(text.encode())]))[0]
+
+
+def _joined(*parts: Array | str) -> Array:
+    """Row by row, with null as nothing."""
+    pieces = (_scalar(part) if isinstance(part, str) else part for part in (*parts, ""))
+    return pc.binary_join_element_wise(*pieces, null_handling="replace")
+
+
+def _offsets(cells: Array) -> Any:
+    return np.frombuffer(cells.buffers()[1], np.int32)[cells.offset : cells.offset + len(cells) + 1]
+
+
+def _empty(cells: Array) -> Any:
+    return np.diff(_offsets(cells)) == 0
+
+
+def _bytes(cells: Array) -> bytes:
+    """The strings end to end."""
+    offsets = _offsets(cells)
+    return bytes(memoryview(cells.buffers()[2] or b"")[offsets[0] : offsets[-1]])
+
+
+def _holds(cells: Array, characters: bytes) -> bool:
+    content = _bytes(cells)
+    return any(character in content for character in characters)
