@@ -105,7 +105,7 @@ class Fit(Fitted):
         predict.check_method(self.model, method)
         with self._on(data, options) as applied:
             labels = gathered(applied, (each[None].astype(float) for each in predict.labels(applied, method)))[0]
-        return np.nan_to_num(labels, nan=UNSEEN).astype(np.int64)
+        return np.where(np.isnan(labels), UNSEEN, labels).astype(np.int64)
 
     def predict_proba(self, data: Source, method: str | None = None, **options: Any) -> Floats:
         """Rows × k chances. What a row lacks of 1 is its chance of being noise."""
