@@ -35,7 +35,7 @@ def run(command: str, files: Sequence[str], output: Output, **options: Any) -> N
             _present(outcome, output)
     except Interrupted as interrupted:
         output.progress.close()
-        _rescue(interrupted.fitted, output.path)
+        _rescue(interrupted.fitted, output.path, options)
         raise
     if not outcome.fitted.report["converged"] and options["max_iter"] is None:
         raise Exit(NOT_CONVERGED)
@@ -71,16 +71,17 @@ def _write(fitted: "Fitted", output: Output) -> None:
 
 
 def _page(outcome: "Outcome", stream: TextIO) -> str:
+    from emfit.report.explain import working
     from emfit.report.layout import laid_out
     from emfit.report.pictures import picture
     from emfit.report.tables import tables
 
     fitted, screen = outcome.fitted, Screen.of(stream)
     drawn = picture(fitted.model, outcome.data, outcome.sample, screen)
-    return laid_out([*tables(fitted), *([drawn] if drawn else [])], screen)
+    return laid_out([*working(fitted), *tables(fitted), *([drawn] if drawn else [])], screen)
 
 
-def _rescue(fitted: "Fitted", path: str | None) -> None:
+def _rescue(fitted: "Fitted", path: str | None, options: dict[str, Any]) -> None:
     """Save an unfinished fit beside the -o file, under a name that nothing has."""
     from emfit.report.model_file import to_json
 
@@ -91,4 +92,10 @@ def _rescue(fitted: "Fitted", path: str | None) -> None:
     partial = next(each for each in map(Path(path).with_name, names) if not os.path.lexists(each))
     with atomic_write(partial) as file:
         file.write(to_json(fitted).encode())
-    say(f"The best parameters so far are in {partial}. To go on from there, add --init {shlex.quote(str(partial))}.")
+    searching = [f"--{name}" for name in ("starts", "criterion", "lrt") if options[name]]
+    searching += ["--covariance"] * (str(options.get("covariance")).lower() == "auto")
+    without = f", and without {' or '.join(searching)}" if searching else ""
+    say(
+        f"The best parameters so far are in {partial}. To go on from there, run the command again with"
+        f" --init {shlex.quote(str(partial))}{without}."
+    )

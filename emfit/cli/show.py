@@ -14,6 +14,7 @@ def command(model: str, output: Output) -> None:
 
     MODEL is a model file, or - for standard input.
     """
+    from emfit.report.explain import working
     from emfit.report.model_file import read_model, to_json
     from emfit.report.tables import tables
 
@@ -22,6 +23,6 @@ def command(model: str, output: Output) -> None:
         with output.text() as stream:
             stream.write(to_json(fitted))
     else:
-        output.tables(tables(fitted))
+        output.tables([*working(fitted), *tables(fitted)])
     for notice in fitted.warnings:
         warn(notice.message)

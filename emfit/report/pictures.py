@@ -92,18 +92,24 @@ class _Bins:
     stretch: int  # characters to a bin
 
     @classmethod
-    def over(cls, values: Floats, rows: float, room: int) -> "_Bins":
+    def over(cls, values: Floats, counts: Floats, room: int) -> "_Bins":
         """For distinct sorted values. Rounded ones get bins of whole steps, or some bins would catch more of them."""
-        span, step = values[-1] - values[0], np.diff(values).min()
-        stretch = int(np.clip(room / (2.5 * np.sqrt(rows)), 1, 6))
-        width = span / (room // stretch - 1)
-        width = step * np.ceil(width / step) if step > width / 20 else width
-        low = values[0] - (step if step > width / 20 else width) / 2
+        stretch = int(np.clip(np.ceil(room / (2.5 * np.sqrt(counts.sum()))), 1, 6))
+        width, step = np.ptp(values) / (room // stretch - 1), _usual_step(values, counts)
+        step = step if step > width / 20 else width
+        width, low = step * np.ceil(width / step - 1e-9), values[0] - 0.499 * step
         count = min(int((values[-1] - low) / width) + 1, room)
         return cls(float(low), float(width), count, room // count)
 
     def of(self, values: Floats) -> Ints:
         return np.clip((values - self.low) // self.width, 0, self.count - 1).astype(np.int64)
+
+
+def _usual_step(values: Floats, counts: Floats) -> float:
+    """The rounding of the commonest values: people write mostly whole numbers, and a few tenths."""
+    order = np.argsort(-counts, kind="stable")
+    common = np.sort(values[order[: max(10, int(np.searchsorted(counts[order].cumsum(), counts.sum() / 2)))]])
+    return float(np.sort(np.diff(common))[(len(common) - 1) // 4])
 
 
 def _histogram(model: Model, sample: Chunk, screen: Screen) -> Text | None:
@@ -114,7 +120,7 @@ def _histogram(model: Model, sample: Chunk, screen: Screen) -> Text | None:
     shown = _bulk(model, levels, counts)
     if shown.sum() < 2:
         return None
-    bins = _Bins.over(levels[shown], counts.sum(), min(screen.width, _WIDEST))
+    bins = _Bins.over(levels[shown], counts[shown], min(screen.width, _WIDEST))
     bars = np.repeat(np.bincount(bins.of(levels[shown]), counts[shown] / counts.sum(), bins.count), bins.stretch)
     curves = _curves(model, bins, levels[shown][[0, -1]])
     top = min(max(bars.max(), curves.max()), 1.5 * bars.max())
@@ -131,7 +137,7 @@ def _bulk(model: Model, levels: Floats, counts: Floats) -> Bools:
     """The values to draw: all but a few strays that would squeeze the rest."""
     ends = levels[np.searchsorted(counts.cumsum() / counts.sum(), [_TAIL, 1 - _TAIL])]
     marks = np.append(ends, np.clip(np.nan_to_num(np.asarray(model.blocks[0].centres)), levels[0], levels[-1]))
-    margin = np.ptp(marks) / 4
+    margin = np.ptp(marks) / 2
     return np.asarray((levels >= marks.min() - margin) & (levels <= marks.max() + margin))
 
 

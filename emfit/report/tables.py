@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
+from emfit.data.transforms import Transform
 from emfit.fitted import Fitted
 from emfit.report.choice_tables import choice_tables
 from emfit.report.emission_tables import emission_tables, spreads
@@ -66,7 +69,7 @@ def _components(fitted: Fitted, parameters: Parameters, labels: list[str]) -> Ta
     vectors = [name for name, declared in latent.declared().items() if len(declared.axes) == 1]
     columns = {singular(name): parameters[name,].chances() for name in vectors}
     for name, values in latent.summary().items():
-        write = chance if all(value is not None and value <= 1 for value in values) else count
+        write = chance if all(value is not None and value <= 1 for value in values) else "{:,.1f}".format
         columns[name.replace("_", " ")] = ["for ever" if value is None else write(value) for value in values]
     notes = []
     if "sizes" in report:
@@ -105,8 +108,12 @@ def _textbook(fitted: Fitted, parameters: Parameters) -> Iterator[Table]:
 
 
 def _cutoffs(fitted: Fitted) -> Iterator[Table]:
-    if cutoffs := fitted.report.get("cutoffs"):
-        model, widths = fitted.model, spreads(fitted.model.blocks[0])
-        place = None if widths is None else max(last_places(widths[:, 0].tolist()))
-        notes = [f"The likeliest {model.latent.noun} changes at {'this value' if len(cutoffs) == 1 else 'these'}."]
-        yield Table("Cut-offs", rows=[[model.columns[0], *(amount(each, place) for each in cutoffs)]], notes=notes)
+    if not (cutoffs := fitted.report.get("cutoffs")):
+        return
+    model, widths = fitted.model, spreads(fitted.model.blocks[0])
+    place = None if widths is None else max(last_places(widths[:, 0].tolist()))
+    rows = [[model.columns[0], *(amount(each, place) for each in cutoffs)]]
+    if (name := fitted.input.get("transform")) and not (transform := Transform.parse(name)).is_change:
+        with np.errstate(over="ignore"):
+            rows.append(["in the data's own units", *map(amount, transform.invert(np.array(cutoffs, dtype=float)))])
+    yield Table("Cut-offs", rows=rows, notes=[f"A cut-off is where the likeliest {model.latent.noun} changes."])

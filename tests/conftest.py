@@ -1,0 +1,27 @@
+import shlex
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from emfit.cli import cli
+
+
+@pytest.fixture(scope="session")
+def samples():
+    return Path(__file__).resolve().parent.parent / "sample_data"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Run `emfit` in this process, in an empty folder, and check its status. A first string is split into words."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COLUMNS", raising=False)
+
+    def run(words, *more, stdin=None, status=0, encoding="utf-8"):
+        arguments = [*shlex.split(words), *map(str, more)]
+        result = CliRunner(encoding).invoke(cli, arguments, input=stdin, catch_exceptions=False)
+        assert result.exit_code == status, result.stderr
+        return result
+
+    return run
