@@ -1,0 +1,40 @@
+"""`emfit report`"""
+
+from pathlib import PurePath
+from typing import Any
+
+from emfit.cli import using
+from emfit.cli.frame import option, subcommand
+from emfit.cli.options import output_options
+from emfit.cli.output import Output
+from emfit.errors import UsageError
+
+_FORMATS = ("html", "png", "svg", "pdf")
+
+
+@subcommand("report", "emfit report fit.json data.csv -o fit.html", "emfit report fit.json data.csv -o fit.png")
+@using.model_and_files
+@option("--weights", group="Reading", metavar="COL", help="Frequency weights: a weight of 3 is the row three times.")
+@using.data_options
+@output_options(result="the .html page, or the .png, .svg or .pdf figure,")
+def command(model: str, files: tuple[str, ...], output: Output, **options: Any) -> None:
+    """Plot a model against data.
+
+    -o is required, and its suffix chooses the form: a self-contained page, which also holds the model's tables and
+    warnings, or one figure.
+    """
+    format = PurePath(output.path or "").suffix.lower().removeprefix(".")
+    if format not in _FORMATS:
+        raise UsageError("-o must name a file that ends in .html, .png, .svg or .pdf, as in -o fit.html.")
+
+    from emfit.report.model_file import read_model
+    from emfit.report.page import page
+    from emfit.report.plots.digest import digest
+    from emfit.report.plots.render import whole_figure
+    from emfit.report.plots.sections import sections
+
+    with using.opened(read_model(model), files, output, options) as applied:
+        fitted, account, plots = applied.fitted, applied.read.account, sections(digest(applied))
+        content = page(fitted, account, plots).encode() if format == "html" else whole_figure(plots, format)
+    with output.binary() as file:
+        file.write(content)

@@ -1,0 +1,6 @@
+"""Plots of a model against data. Nothing outside this package imports matplotlib."""
+
+import logging
+
+# With a read-only home, matplotlib keeps its font list in a temporary folder and would say so at length.
+logging.getLogger("matplotlib").setLevel(logging.ERROR)

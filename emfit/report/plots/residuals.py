@@ -1,0 +1,111 @@
+"""Pseudo-residuals: each value's place in the model's forecast of it, as a normal score.
+
+Under the right model they are independent and standard normal, whatever the family.
+"""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.figure import FigureBase
+from matplotlib.ticker import MaxNLocator
+from scipy.special import betaincinv, ndtr, ndtri
+
+from emfit.arrays import Floats, Ints
+from emfit.report.plots.digest import Digest
+from emfit.report.plots.style import INK, Plot, Section, of_all, short
+from emfit.report.plots.variables import Variable
+
+_MOST_COLUMNS = 4
+_MOST_POINTS = 250
+_MOST_LAGS = 30
+_FURTHEST = 7.0  # in standard deviations; further out, a cumulative chance is lost in rounding
+_BAND = "#e6e6e6"
+
+
+def checks(digest: Digest) -> list[Section]:
+    shown = (digest.numeric or (digest.symbolic if digest.timelines else []))[:_MOST_COLUMNS]
+    residuals = {each: pseudo_residuals(digest, each) for each in shown}
+    residuals = {each: values for each, values in residuals.items() if np.isfinite(values).sum() > 2}
+    some = of_all(len(residuals), sum(not variable.symbols for variable in digest.variables))
+    what = "A pseudo-residual is a value's place in the model's distribution, as a normal score."
+    if digest.timelines:
+        what = "A pseudo-residual is a value's place in the forecast from the steps before it, as a normal score."
+    if any(each.block.discrete for each in shown):
+        what += " A count or a symbol gets a random place within its own chance."
+    if not digest.sample.whole:
+        what += f" These are from a sample of {digest.sample.rows.rows:,} rows."
+    normal = "If the model fits, the points follow the line, mostly in the 95% band. Steep ends mean heavy tails."
+    plots = [
+        Plot(f"Q-Q plot of {short(each.name, 20)}{some}", partial(_qq, values)) for each, values in residuals.items()
+    ]
+    sections = [Section("Residuals", f"{what} {normal}", plots, {})]
+    if digest.timelines:
+        caption = (
+            "The correlation of pseudo-residuals some steps apart in one sequence. About 1 in 20 leaves the band by"
+            " chance; more, or a tall one, is dependence that the states do not explain."
+        )
+        draw = partial(_autocorrelation, digest.sample.rows.starts)
+        plots = [
+            Plot(f"Residual autocorrelation of {short(each.name, 20)}", partial(draw, z))
+            for each, z in residuals.items()
+        ]
+        sections.append(Section("Autocorrelation", caption, plots, {}))
+    return sections
+
+
+def pseudo_residuals(digest: Digest, variable: Variable) -> Floats:
+    """One for each row of the sample; NaN where the value is missing."""
+    values = variable.values(digest.sample.rows)
+    x = np.nan_to_num(values)
+    place = _at_most(digest, variable, x)
+    if variable.block.discrete:
+        rng = np.random.default_rng(digest.variables.index(variable) + 1)
+        place -= rng.random(len(x)) * (place - _at_most(digest, variable, x - 1))
+    return np.where(np.isnan(values), np.nan, ndtri(place.clip(ndtr(-_FURTHEST), ndtr(_FURTHEST))))
+
+
+def _at_most(digest: Digest, variable: Variable, x: Floats) -> Floats:
+    if variable.symbols:
+        below = np.pad(variable.symbol_chances().cumsum(axis=1), ((0, 0), (1, 0)))[:, x.astype(np.intp) + 1]
+    else:
+        below = variable.marginal(digest.sample.rows).cdf(x)
+    return np.asarray((digest.sample.forecasts * below).sum(axis=0) + digest.noise(variable, x))
+
+
+def autocorrelations(residuals: Floats, starts: Ints, lags: int) -> tuple[Floats, Floats]:
+    """At lags from 1, over the pairs that lie in one run and are both observed; and the number of such pairs."""
+    runs = np.searchsorted(starts, np.arange(len(residuals)), "right")
+    standard = (residuals - np.nanmean(residuals)) / (np.nanstd(residuals) or 1.0)
+    sums, pairs = np.zeros((2, lags))
+    for lag in range(1, lags + 1):
+        products = (standard[lag:] * standard[:-lag])[runs[lag:] == runs[:-lag]]
+        sums[lag - 1], pairs[lag - 1] = np.nansum(products), np.isfinite(products).sum()
+    pairs[pairs == 0] = np.nan
+    return sums / pairs, pairs
+
+
+def _qq(residuals: Floats, figure: FigureBase) -> None:
+    axes, ordered = figure.subplots(), np.sort(residuals[~np.isnan(residuals)])
+    n = len(ordered)
+    scores, ranks = ndtri((np.arange(n) + 0.5) / n), np.arange(n)
+    if n > _MOST_POINTS:  # evenly spaced along the axis, which keeps every point of the tails
+        ranks = np.unique(np.searchsorted(scores, np.linspace(scores[0], scores[-1], _MOST_POINTS)))
+    low, high = (ndtri(betaincinv(ranks + 1, n - ranks, tail)) for tail in (0.025, 0.975))
+    axes.fill_between(scores[ranks], low, high, color=_BAND, linewidth=0)
+    axes.plot(scores[[0, -1]], scores[[0, -1]], color=INK, linewidth=0.7)
+    axes.plot(scores[ranks], ordered[ranks], "o", color=INK, markersize=2.6, markeredgewidth=0)
+    capped = f" (capped at ±{_FURTHEST:g})" * bool(np.abs(ordered).max() > _FURTHEST - 0.01)
+    axes.set(xlabel="Normal quantile", ylabel=f"Pseudo-residual{capped}")
+
+
+def _autocorrelation(starts: Ints, residuals: Floats, figure: FigureBase) -> None:
+    axes, longest = figure.subplots(), np.diff(starts, append=len(residuals)).max()
+    lags = np.arange(1, np.clip(longest // 3, 1, _MOST_LAGS) + 1)
+    correlations, pairs = autocorrelations(residuals, starts, len(lags))
+    band = 1.96 / np.sqrt(pairs)
+    axes.bar(lags, 2 * band, 1, -band, color=_BAND, snap=True)
+    axes.vlines(lags, 0, correlations, color=INK, linewidth=1.8)
+    axes.axhline(0, color=INK, linewidth=0.7)
+    axes.use_sticky_edges = False
+    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    axes.set(xlabel="Lag, in steps", ylabel="Autocorrelation", xlim=(0.3, lags[-1] + 0.7))

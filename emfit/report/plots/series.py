@@ -1,0 +1,108 @@
+"""A chain's values over time, coloured by state, above the states and their chances."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from emfit.arrays import Floats, Ints
+from emfit.report.plots.digest import Digest
+from emfit.report.plots.style import INK, PALE, Plot, Section, colour, component_key, label, of_all, short
+from emfit.report.plots.timeline import MOST_SEQUENCES, Timeline
+from emfit.report.plots.variables import Variable
+
+_MOST_SYMBOLS = 30
+_NAMED_SHARE = 0.07  # of the axis
+
+
+def over_time(digest: Digest) -> Section:
+    caption = (
+        "Values have the colour of their state on the likeliest path, which the strip repeats. Below it, the height of"
+        " each colour is that state's chance given all the data: mixed colours mean doubt."
+    )
+    if digest.timelines[0].thinned:
+        caption += " The whole series is drawn in stretches: their extremes, a sample of values, and average states."
+    if (sequences := len(digest.data.sequence_names)) > 1:
+        marked = "; dashed lines part them" * (sequences <= MOST_SEQUENCES)
+        caption += f" The {sequences:,} sequences are laid end to end{marked}."
+    if any(digest.bins[variable].beyond for variable in digest.timelines[0].variables):
+        caption += " A triangle is a value far off the axis."
+    plots = []
+    for timeline in digest.timelines:
+        # Thinned, symbols would be solid lines.
+        most = 0 if timeline.thinned else _MOST_SYMBOLS
+        heights = {each: max(1.6, 0.13 * len(each.symbols)) for each in timeline.variables if len(each.symbols) <= most}
+        title = "States over time" if timeline is digest.timelines[0] else f"The first {timeline.length} steps"
+        title += of_all(len(heights), len(digest.variables)) if heights else ""
+        draw = partial(_draw, digest, timeline, heights)
+        plots.append(Plot(title, draw, 2.2 + sum(heights.values()), wide=True))
+    return Section("States over time", caption, plots, component_key(digest.fitted))
+
+
+def _draw(digest: Digest, timeline: Timeline, heights: dict[Variable, float], figure: FigureBase) -> None:
+    panels = figure.subplots(len(heights) + 2, sharex=True, height_ratios=[*heights.values(), 0.25, 1])
+    starts = timeline.starts
+    for axes, variable in zip(panels, heights, strict=False):
+        _values(axes, digest, variable, timeline)
+    _stack(panels[-2], timeline, timeline.visits)
+    _stack(panels[-1], timeline, timeline.chances)
+    panels[-2].set(ylabel="Path", yticks=[])
+    panels[-1].set(ylabel="Chance", yticks=[0, 0.5, 1], xlim=(-0.5, timeline.length - 0.5))
+    _steps(panels[-1], digest, timeline.length)
+    if len(digest.data.sequence_names) > 1 and len(starts) <= MOST_SEQUENCES:
+        for axes in panels:
+            axes.vlines(starts[1:] - 0.5, 0, 1, INK, "--", linewidth=0.7, transform=axes.get_xaxis_transform())
+        _name_sequences(panels[0], digest, starts, timeline.length)
+    figure.align_ylabels(panels)
+
+
+def _values(axes: Axes, digest: Digest, variable: Variable, timeline: Timeline) -> None:
+    positions, values, states = timeline.points(variable)
+    if variable.symbols:
+        axes.set_yticks(range(len(variable.symbols)), [short(symbol, 12) for symbol in variable.symbols])
+        axes.set_ylim(len(variable.symbols) - 0.5, -0.5)
+    else:
+        values = _within_axis(axes, digest, variable, positions, values)
+        breaks = np.searchsorted(positions, timeline.starts[1:])
+        axes.plot(*np.insert([positions, values], breaks, np.nan, axis=1), color=PALE, linewidth=0.7, zorder=1)
+    area, colours = np.clip(3000 / len(values), 3, 16), [colour(int(state)) for state in states]
+    axes.scatter(positions, values, area, colours, linewidths=0, rasterized=len(values) > 500)
+    axes.set_ylabel(label(variable, 20).replace(" (", "\n("))
+
+
+def _within_axis(axes: Axes, digest: Digest, variable: Variable, positions: Floats, values: Floats) -> Floats:
+    """Wild values are drawn at the edge, in a triangle."""
+    low, high = digest.bins[variable].edges[[0, -1]]
+    for wild, edge, marker in ((values < low, low, "v"), (values > high, high, "^")):
+        axes.plot(positions[wild], np.full(wild.sum(), edge), marker, color=INK, fillstyle="none", markersize=8)
+    return values.clip(low, high)
+
+
+def _stack(axes: Axes, timeline: Timeline, sums: Floats) -> None:
+    """Each colour runs down to the floor, under the next, so that no seam shows between them."""
+    tops = np.cumsum(sums / np.diff(timeline.edges), axis=0)
+    for state in reversed(range(len(tops))):
+        axes.stairs(tops[state], timeline.edges - 0.5, fill=True, color=colour(state), rasterized=tops.size > 1200)
+    axes.set_ylim(0, 1)
+
+
+def _steps(axes: Axes, digest: Digest, length: int) -> None:
+    time = digest.time
+    steps = MaxNLocator(5 if time else 8, steps=[1, 2, 5, 10], integer=True).tick_values(0, length - 1)
+    ticks = sorted({int(step) for step in steps if 0 <= step < length})
+    if time:
+        axes.set_xticks(ticks, [short(digest.data.cell(tick, time), 20) for tick in ticks])
+    else:
+        axes.set_xticks(ticks)
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.set_xlabel(short(time or "Step"))
+
+
+def _name_sequences(axes: Axes, digest: Digest, starts: Ints, length: int) -> None:
+    """Above those that are long enough to hold a name."""
+    for name, start, steps in zip(digest.data.sequence_names, starts, np.diff(starts, append=length), strict=False):
+        if steps >= _NAMED_SHARE * length:
+            text = short(name, int(100 * steps / length))
+            axes.text(start + (steps - 1) / 2, 1.03, text, ha="center", size=8, transform=axes.get_xaxis_transform())
