@@ -9,7 +9,8 @@ from emfit.report.table import Table
 
 Record = Mapping[str, Any]
 
-_MOST_COLUMNS, _MOST_COMPONENTS, _MOST_UPDATES = 2, 5, 12  # that fit in 80 columns, and on a screen or two
+_MOST_COLUMNS, _MOST_COMPONENTS = 7, 5  # in the table of responsibilities, which has both values and components
+_MOST_UPDATES = 12
 _FIRST_STEPS = 8  # that the overview lists; later ones thin out
 _SPOILED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -36,8 +37,8 @@ def _figure(value: float) -> str:
 
 def _e_step(fitted: Fitted, number: int, e_step: Record) -> Table:
     model, noun, counts = fitted.model, fitted.model.latent.noun, e_step.get("counts")
-    columns, k = model.columns[:_MOST_COLUMNS], min(model.k, _MOST_COMPONENTS)
-    rows = []
+    k = min(model.k, _MOST_COMPONENTS)
+    columns, rows = model.columns[: _MOST_COLUMNS - k], []
     for i, row in enumerate(e_step["rows"]):
         values = [_cell(row["values"][j]) for j in range(len(columns))]
         place = [*values, f"{counts[i]:,.6g}"] if counts else [str(i + 1), *values]
@@ -50,7 +51,7 @@ def _e_step(fitted: Fitted, number: int, e_step: Record) -> Table:
             f" {model.latent.e_step_rule}"
         )
     if (len(columns), k) != (len(model.columns), model.k):
-        notes.append(f"Only the first columns and {noun}s are shown.")
+        notes.append(f"Shown: {len(columns)} of {len(model.columns)} columns and {k} of {model.k} {noun}s.")
     title = f"Iteration {number}, E-step: {'each distinct row' if counts else 'the first rows'}"
     return Table(title, [*header, *(f"r({j})" for j in range(k))], rows, notes)
 
@@ -95,7 +96,7 @@ def _label(fitted: Fitted, place: int, name: str, index: Sequence[int]) -> str:
     words = [f"{noun} {index[0]}" if index[0] < model.k else "noise"]
     for axis, i in zip(axes[1:], index[1:], strict=True):
         choices = part.columns if axis == "d" else getattr(part, axis)
-        words += [choices[i]] if len(choices) > 1 else []
+        words += [choices[i] if axis == "d" else f"x = {choices[i]}"] if len(choices) > 1 else []
     known = () if model.blocks[1:] or model.latent.sequential else model.blocks[0].textbook_names()
     letters = [text.partition(",")[0] for text, *entry in known if entry == [name, *index]]
     return ", ".join([*letters, *words])
