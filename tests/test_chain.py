@@ -246,10 +246,10 @@ def test_a_forbidden_move_that_the_data_need_is_impossible():
     assert problem.smoothed()[0] == problem.smoothed(cuts=(3,))[0] == -np.inf
 
 
-@pytest.mark.parametrize("k", [3, 9])
+@pytest.mark.parametrize("k", [1, 2, 3, 4, 5, 9])
 @pytest.mark.parametrize("cuts", [(), (20, 300)])
 def test_a_batch_equals_its_models_one_by_one(k, cuts):
-    problems = [random_problem(k, 600, (0, 250), seed) for seed in range(4)]
+    problems = [random_problem(k, 600, (0, 250), seed) for seed in range(11)]
     problems[1].transitions, problems[1].table = np.eye(k), problems[1].table * 200
     problems[2].table[:] = -np.inf
     parts = (np.array([getattr(problem, name) for problem in problems]) for name in ("start", "transitions", "table"))

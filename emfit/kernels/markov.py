@@ -41,19 +41,21 @@ class Batch(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    chances: Floats  # for each entry, k densities as shares of the largest
-    tops: Floats  # the log of that largest
-    joints: Floats  # k numbers for the row before the chunk, then for each row
-    scales: Floats  # what each row's joint was multiplied by
+    """Flat arrays give each entry or row `stride` numbers, of which a model's k begin at its `lane`."""
+
+    chances: Floats  # each entry's densities as shares of the largest
+    tops: Floats  # for each model in the lanes, the log of that largest
+    joints: Floats  # for the row before the chunk, then for each row
+    scales: Floats  # what the joints were multiplied by
     vectors: Floats  # from BEFORE to FIRST
     matrices: Floats  # from FORWARD to PAIRS
     spare: Floats
 
 
 def workspace(k: int, rows: int) -> Workspace:
-    """Room for any number of rows and entries up to `rows`."""
-    width, cells = LANES if k <= LANES else -(-k // STRIP) * STRIP, (rows + 1) * k + LANES
-    shapes = (cells,), (rows,), (cells,), (rows,), (5, width), (3, width, width), (TILE, width)
+    """Room for any number of rows and entries up to `rows`. What is not needed is never touched, and costs nothing."""
+    width, cells = LANES if k <= LANES else -(-k // STRIP) * STRIP, (rows + 2) * max(k, LANES + 1)
+    shapes = (cells,), (LANES // 2, rows), (cells,), (cells,), (5, width), (3, width, width), (TILE, width)
     return Workspace(*map(_aligned_zeros, shapes))
 
 
@@ -65,60 +67,70 @@ def _aligned_zeros(shape: tuple[int, ...]) -> Floats:
 
 
 @helper
-def lay_out(
-    start: Floats, transitions: Floats, messages: Floats, model: int, vectors: Floats, matrices: Floats
-) -> None:
-    """Copy a model to the workspace. The narrow kernel wants the transitions by diagonals."""
-    k = start.shape[1]
+def clear(vectors: Floats, matrices: Floats) -> None:
     for j in range(0, vectors.shape[1], LANES):
-        store(vectors, (FUTURE, j), splat(0.0))
-        store(vectors, (FIRST, j), splat(0.0))
-    for i in range(k):
-        store(vectors, (BEFORE, i), element(messages, (model, 0, i)))
-        store(vectors, (FUTURE, i), element(messages, (model, 1, i)))
-        store(vectors, (START, i), element(start, (model, i)))
-        store(vectors, (STATES, i), 1.0)
-        for j in range(k):
-            store(matrices, (FORWARD, i ^ j if k <= LANES else i, j), element(transitions, (model, i, j)))
-            store(matrices, (BACKWARD, i ^ j if k <= LANES else j, i), element(transitions, (model, i, j)))
-            store(matrices, (PAIRS, i, j), 0.0)
+        for i in range(len(vectors)):
+            store(vectors, (i, j), splat(0.0))
+        for which in range(len(matrices)):
+            for i in range(vectors.shape[1]):
+                store(matrices, (which, i, j), splat(0.0))
 
 
 @helper
-def exponentiate(table: Floats, model: int, chances: Floats, tops: Floats, spare: Floats) -> None:
+def lay_out(batch: Batch, model: int, lane: int, vectors: Floats, matrices: Floats) -> None:
+    """Copy a model to the workspace. The narrow kernel wants its matrices by diagonals."""
+    start, transitions, _, messages, _, _ = batch
+    k = start.shape[1]
+    for i in range(k):
+        store(vectors, (BEFORE, lane + i), element(messages, (model, 0, i)))
+        store(vectors, (FUTURE, lane + i), element(messages, (model, 1, i)))
+        store(vectors, (START, lane + i), element(start, (model, i)))
+        store(vectors, (STATES, lane + i), 1.0)
+        for j in range(k):
+            store(matrices, (FORWARD, i ^ j if k <= LANES else i, lane + j), element(transitions, (model, i, j)))
+            store(matrices, (BACKWARD, i ^ j if k <= LANES else j, lane + i), element(transitions, (model, i, j)))
+
+
+@helper
+def exponentiate(
+    table: Floats, model: int, lane: int, stride: int, chances: Floats, tops: Floats, spare: Floats
+) -> None:
+    """Fill in a model's chances and tops. The chances are finite whatever the table holds."""
     _, k, entries = table.shape
     for block in range(0, entries, LANES):
-        first, top = min(block, entries - LANES), splat(-1e308)  # -inf would make NaN of an impossible entry
+        first, top = min(block, entries - LANES), splat(-1e308)
         for j in range(k):
-            top = maximum(top, load(table, (model, j, first)))
-        store(tops, first, top)
+            top = maximum(load(table, (model, j, first)), top)
+        store(tops, (lane // 2, first), top)
         for j in range(k):
-            store(spare, (0, 0), exp(load(table, (model, j, first)) - top, _LOG_NEGLIGIBLE))
-            for lane in range(LANES):
-                store(chances, (first + lane) * k + j, element(spare, (0, lane)))
-    store(chances, entries * k, splat(0.0))
+            store(spare, (0, 0), exp(maximum(load(table, (model, j, first)) - top, -np.inf), _LOG_NEGLIGIBLE))
+            for entry in range(LANES):
+                store(chances, (first + entry) * stride + lane + j, element(spare, (0, entry)))
 
 
 @helper
-def sum_tops(tops: Floats, responsibilities: Floats, model: int, collapsed: bool) -> float:
-    """What `exponentiate` took out of the log-likelihood."""
-    _, k, entries = responsibilities.shape
+def sum_tops(tops: Floats, lane: int, shares: Floats, model: int, collapsed: bool) -> float:
+    """What `exponentiate` took out of the log-likelihood. An entry has as many rows as it has responsibility."""
+    _, k, entries = shares.shape
     taken, singles = splat(0.0), 0 if collapsed else entries - entries % LANES
     for entry in range(0, singles, LANES):
-        taken += load(tops, entry)
+        taken += load(tops, (lane // 2, entry))
     result: float = total(taken)
     for entry in range(singles, entries):
         rows = 0.0
         for j in range(k):
-            rows += element(responsibilities, (model, j, entry))
-        result += np.rint(rows) * element(tops, entry)
+            rows += element(shares, (model, j, entry))
+        result += np.rint(rows) * element(tops, (lane // 2, entry))
     return result
 
 
 @helper
-def collect(transitions: Floats, model: int, vectors: Floats, matrices: Floats, first: Floats, pairs: Floats) -> None:
+def collect(
+    transitions: Floats, model: int, lane: int, vectors: Floats, matrices: Floats, first: Floats, pairs: Floats
+) -> None:
     k = first.shape[1]
     for i in range(k):
-        store(first, (model, i), element(vectors, (FIRST, i)))
+        store(first, (model, i), element(vectors, (FIRST, lane + i)))
         for j in range(k):
-            store(pairs, (model, i, j), element(transitions, (model, i, j)) * element(matrices, (PAIRS, i, j)))
+            cell = (PAIRS, i ^ j, lane + i) if k <= LANES else (PAIRS, i, j)
+            store(pairs, (model, i, j), element(transitions, (model, i, j)) * element(matrices, cell))

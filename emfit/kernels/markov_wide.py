@@ -95,13 +95,14 @@ def forward_backward(
     batch: markov.Batch, work: markov.Workspace, log_likelihood: Floats, shares: Floats, first: Floats, pairs: Floats
 ) -> None:
     """Fill in the last four for each model. The responsibilities, `shares`, must come as zeros."""
-    start, transitions, table, messages, index, begins = batch
+    start, transitions, table, _, index, begins = batch
     chances, tops, _, _, vectors, matrices, spare = work
     for model in range(len(start)):
-        markov.lay_out(start, transitions, messages, model, vectors, matrices)
-        markov.exponentiate(table, model, chances, tops, spare)
+        markov.clear(vectors, matrices)
+        markov.lay_out(batch, model, 0, vectors, matrices)
+        markov.exponentiate(table, model, 0, start.shape[1], chances, tops, spare)
         logs = _forward(start.shape[1], index, begins, work)
         weight = _backward(index, begins, work, shares, model)
-        logs += markov.sum_tops(tops, shares, model, len(index) > 0)
+        logs += markov.sum_tops(tops, 0, shares, model, len(index) > 0)
         store(log_likelihood, model, logs if weight * LOST < 1 else np.nan)
-        markov.collect(transitions, model, vectors, matrices, first, pairs)
+        markov.collect(transitions, model, 0, vectors, matrices, first, pairs)

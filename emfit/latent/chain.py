@@ -99,8 +99,8 @@ def viterbi(start: Floats, transitions: Floats, chunks: Sequence[Chunk], densiti
     for i in range(len(chunks)):
         checkpoint, (scores, origins) = scores, moves(i, scores)
         sources = trace_back(origins, np.arange(len(start)))[1]
-        if len(merged := np.unique(sources[scores > -np.inf])) == 1 and waiting:
-            yield from release(i, merged[0], held)
+        if waiting and len(merged := set(sources[scores > -np.inf])) == 1:
+            yield from release(i, merged.pop(), held)
         waiting.append((checkpoint, sources))
         held = origins
     yield from release(len(chunks), int(scores.argmax()), held)

@@ -80,7 +80,7 @@ def _scaled(start: Floats, transitions: Floats, steps: Steps, messages: Floats, 
         table = _frozen(_padded(table))
     # Each thread keeps its workspace: fresh memory costs about as much as the pass.
     room = max(len(begins), entries, LANES)
-    if getattr(_thread, "k", None) != k or len(_thread.work.tops) < room:
+    if getattr(_thread, "k", None) != k or _thread.work.tops.shape[1] < room:
         _thread.work, _thread.k = markov.workspace(k, room), k
     batch = markov.Batch(_frozen(start), _frozen(transitions), table, np.exp(messages), index, begins)
     (markov_narrow if k <= LANES else markov_wide).forward_backward(batch, _thread.work, *result)
@@ -94,7 +94,7 @@ def _in_logs(start: Floats, transitions: Floats, steps: Steps, messages: Floats)
         return -np.inf, 0.0, 0.0, 0.0
     posteriors, into, pairs = np.zeros_like(logs), transitions.T.copy(), np.zeros(transitions.shape)
     posteriors[-1] = softmax((logs[-1] + messages[1])[:, None])[0][:, 0]
-    backward(into, log(into), steps.begins, logs, posteriors, pairs)
+    backward(into, log(into), steps.begins, logs, posteriors, pairs, np.empty(len(start)))
     shares = posteriors[1:].T
     first = shares[:, steps.begins.nonzero()[0]].sum(axis=1)
     if len(steps.entry):
@@ -109,7 +109,7 @@ def log_forward(start: Floats, transitions: Floats, steps: Steps, before: Floats
     table, index, begins = steps
     logs, log_likelihoods, into = np.empty((1 + len(begins), len(start))), np.empty(len(begins)), transitions.T.copy()
     logs[0], logs[1:] = before, (table.take(index, axis=1) if len(index) else table).T
-    forward(log(start), into, log(into), begins, logs, log_likelihoods)
+    forward(log(start), into, log(into), begins, logs, log_likelihoods, np.empty(len(start)))
     return logs, log_likelihoods
 
 
