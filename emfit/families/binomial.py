@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import gammaln, xlog1py, xlogy
 
 from emfit.arrays import Bools, Floats, Ints, ratio
 from emfit.cells import Cells
 from emfit.errors import UsageError
 from emfit.families.base.family import Family
+from emfit.families.base.special import log_binomial
 from emfit.families.base.univariate import is_count
 from emfit.parameters import CHANCE, Fraction, parameter, setting
 from emfit.statistics import Sums
@@ -74,9 +74,8 @@ class Binomial(Family):
 
     def log_density(self, cells: Cells) -> Floats:
         successes, trials = self._counts(cells)
-        failures, chance = trials - successes, self.probabilities[..., None]
-        ways = gammaln(trials + 1) - gammaln(successes + 1) - gammaln(failures + 1)
-        return np.asarray(ways + xlogy(successes, chance) + xlog1py(failures, -chance))
+        chance = self.probabilities[..., None]
+        return log_binomial(successes, trials - successes, chance, 1 - chance)
 
     def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
         return tuple(responsibilities @ count for count in self._counts(cells))

@@ -62,7 +62,7 @@ class Categorical(Family):
         return self.updated(probabilities=SIMPLEX.estimate(sums[0], self.probabilities))
 
     def fractions(self, sums: Sums) -> dict[str, Fraction]:
-        return {"probabilities": Fraction("Σ r·[x is it] / Σ r", sums[0], sums[0].sum(axis=-1, keepdims=True))}
+        return {"probabilities": Fraction("Σ r at x / Σ r", sums[0], sums[0].sum(axis=-1, keepdims=True))}
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
         return {"probabilities": ratio(sums[0], self.probabilities)}

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import gammaln, xlogy
 
 from emfit.arrays import TINY, Floats, ratio
 from emfit.cells import Cells
+from emfit.families.base.special import log_poisson
 from emfit.families.base.univariate import Univariate, is_count
 from emfit.parameters import NON_NEGATIVE, Fraction, parameter
 from emfit.statistics import Sums
@@ -31,8 +31,7 @@ class Poisson(Univariate):
         return np.sqrt(cells.values)
 
     def log_pdf(self, x: Floats) -> Floats:
-        rates = self.rates[..., None]
-        return np.asarray(xlogy(x, rates) - rates - gammaln(x + 1))
+        return log_poisson(x, self.rates[..., None])
 
     def sums(self, x: Floats, responsibilities: Floats) -> Sums:
         return responsibilities.sum(axis=-1), responsibilities @ x

@@ -58,7 +58,8 @@ class Elliptical(Family):
     @classmethod
     def guess(cls, cells: Cells, weights: Floats, **fields: Any) -> Self:
         means, spreads = _moments(cells, weights)
-        return cls(means=means[None], **fields | {cls.matrix_name: np.diag(spreads)[None]})
+        fields[cls.matrix_name] = np.diag(spreads)[None]
+        return cls(means=means[None], **fields)
 
     def calibrated(self, cells: Cells, weights: Floats) -> Self:
         """The floor is the variance of rounding, but never so high as to bind on the data as a whole."""

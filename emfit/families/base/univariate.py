@@ -44,7 +44,8 @@ class Univariate(Family):
     def guess(cls, cells: Cells, weights: Floats, **fields: Any) -> Self:
         seen = _seen(cells)
         rough = cls.rough(cells.values[0, seen], weights[seen])
-        return cls(**fields | {name: np.array([value], dtype=float) for name, value in rough.items()})
+        fields.update({name: np.array([value], dtype=float) for name, value in rough.items()})
+        return cls(**fields)
 
     def log_density(self, cells: Cells) -> Floats:
         if cells.blank is None:
@@ -71,6 +72,12 @@ class Univariate(Family):
 
 def _seen(cells: Cells) -> Bools | slice:
     return slice(None) if cells.blank is None else ~cells.blank
+
+
+def moments(x: Floats, weights: Floats) -> tuple[float, float]:
+    """The mean and the variance."""
+    mean = float(np.average(x, weights=weights))
+    return mean, float(np.average((x - mean) ** 2, weights=weights))
 
 
 def is_count(x: Floats) -> Bools:
