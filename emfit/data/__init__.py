@@ -5,7 +5,8 @@ tables/ (a source as blocks of cells) -> columns (cells to numbers) -> staging -
 
 from emfit.data.account import Account
 from emfit.data.options import Kind, Reading, Request, Source, Wanted
-from emfit.data.prepared import Prepared, Rows, prepare
+from emfit.data.prepared import Prepared, prepare
+from emfit.data.rows import Rows
 from emfit.data.sources import expand
 from emfit.data.store import memory_budget
 from emfit.data.transforms import Transform

@@ -10,6 +10,7 @@ from emfit.chunk import UNLABELLED, Chunk, chunk_rows
 from emfit.data import ordering
 from emfit.data.ordering import keep
 from emfit.data.origin import Origin
+from emfit.data.rows import Placement
 from emfit.data.selection import Chosen
 from emfit.data.staging import Stage, key
 from emfit.data.store import Arrays, Budget
@@ -28,7 +29,7 @@ class Arrangement:
     spacing: Ints  # empty rows that are no data
     order: Ints | None = None  # the input's rows as sorted, if they had to be
     firsts: list[Ints] = field(default_factory=list)  # rows left out because a change needs a row before
-    sequences: list[Ints] = field(default_factory=list)  # those that the chunks hold, in order
+    sequence_names: list[str] = field(default_factory=list)  # of those that the chunks hold, in order
     notices: list[Notice] = field(default_factory=list)
     rows: int = 0
     missing: int = 0
@@ -49,6 +50,12 @@ class Arrangement:
         for slab in _cut(ready, chunk_rows(len(self.chosen))):
             yield self._chunk(slab, previous)
             previous = slab["sequence"][-1]
+
+    def placement(self) -> Placement:
+        """Once the chunks are made."""
+        left_out = np.sort(np.concatenate([self.spacing, *self.firsts]))
+        order = self.order if self.order is None or not self.firsts else self.order[~np.isin(self.order, left_out)]
+        return Placement(self.spacing, left_out, order)
 
     def _staged(self) -> Iterator[Arrays]:
         return ordering.staged_slabs(self.stage, self.spacing)
@@ -100,7 +107,7 @@ class Arrangement:
         starts = np.flatnonzero(np.append(sequence[0] != previous, sequence[1:] != sequence[:-1]))
         names = tuple(one.column.name for one in self.chosen)
         chunk = Chunk(names, slab["values"], slab.get("weights"), slab.get("labels"), starts=starts, offset=self.rows)
-        self.sequences.append(sequence[starts])
+        self.sequence_names += [self.stage.sequence_names[at] for at in sequence[starts].tolist()]
         self.rows += chunk.rows
         self.missing += int(np.count_nonzero(np.isnan(chunk.values)))
         return chunk.collapsed()

@@ -96,6 +96,8 @@ class Numbers:
 
     def _weigh(self, block: Block, cells: Array) -> None:
         """Note what valid cells show about the decimal mark."""
+        first = (cell for cell in cells[:32].to_pylist() if cell and self.mark in cell)
+        self.is_proved = self.is_proved or any(not spelling.is_number(cell, OTHER_MARK[self.mark]) for cell in first)
         if self.is_proved or self._context.decimal:
             return
         marked = arrow.flags(pc.match_substring_regex(cells, "[.,]"))
@@ -115,7 +117,7 @@ class Numbers:
         self.least = min(self.least, seen.min()) if self.is_whole else self.least
         if self.few is not None or self.steps.could_count:
             self.steps.add(seen)
-        if self.few is not None and self.is_whole and len(set(seen[:1000].tolist())) <= FEW:
+        if self.few is not None and self.is_whole and len(set(seen[:1000].tolist())) <= FEW and abs(seen).max() < 2**53:
             fresh = np.unique(seen[~np.isin(seen, list(self.few))])[: FEW + 1].tolist()
             self.few |= {value: block.cell(int((values == value).argmax()), self.name).strip() for value in fresh}
             self.few = self.few if len(self.few) <= FEW else None
@@ -137,12 +139,6 @@ def settle_marks(readers: list[Numbers], context: Context) -> None:
                 f"{place}, column {quoted(name)}: the comma in {quoted(cell)} may mark decimals or thousands. "
                 "Give --decimal , for decimals, or --decimal . for thousands."
             )
-
-
-def natural(symbol: str) -> tuple[bool, float, str, str]:
-    """A key that sorts numbers by value, and then words, with s2 before s10."""
-    value = spelling.value_of(symbol)
-    return value is None, value or 0.0, re.sub("[0-9]+", lambda digits: digits[0].zfill(20), symbol), symbol
 
 
 class Symbols:
@@ -182,7 +178,7 @@ class Symbols:
 
     def sorted(self) -> tuple[tuple[str, ...], Floats]:
         """The symbols, and a table from each code to its symbol's index. Its last entry, for -1, is NaN."""
-        symbols = tuple(sorted(self.codes, key=natural)) if self._known is None else self._known
+        symbols = tuple(sorted(self.codes, key=spelling.natural)) if self._known is None else self._known
         indices = {symbol: index for index, symbol in enumerate(symbols)}
         return symbols, np.array([*map(indices.get, self.codes), np.nan])
 

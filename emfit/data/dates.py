@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import date
+from itertools import islice
 
 import numpy as np
 import pyarrow.compute as pc
@@ -58,10 +59,14 @@ def _ordinal(day: str, order: str) -> float:
 
 def mostly_dates(cells: Collection[str]) -> bool:
     """Whether these observed cells are dates or times of day."""
-    stamps = [re.match(_STAMP, cell) for cell in list(cells)[:20] if len(cell) < 60 and re.search("[0-9]", cell)]
-    days = [stamp["day"] for stamp in stamps if stamp]
-    dates = sum(any(_ordinal(day, order) >= 0 for order in _ORDERS) for day in days)
-    return dates > 0.8 * min(len(cells), 20)
+    some = list(cells)[:20]
+    others = (cell for cell in some if not _is_date(cell))
+    return bool(some) and next(islice(others, len(some) // 6, None), None) is None
+
+
+def _is_date(cell: str) -> bool:
+    stamp = re.match(_STAMP, cell) if len(cell) < 60 and re.search("[0-9]", cell) else None
+    return stamp is not None and any(_ordinal(stamp["day"], order) >= 0 for order in _ORDERS)
 
 
 def split(cells: Array) -> tuple[Array, Floats]:

@@ -15,19 +15,19 @@ class Origin:
     ends: list[int]  # the number of rows up to the end of each table
     _latest: tuple[int, Block] | None = None
 
-    def blocks(self, first_table: int = 0) -> Iterator[tuple[int, Table, Block]]:
+    def blocks(self, first_table: int = 0) -> Iterator[tuple[int, Block]]:
         """As typed, each with the number of its first row."""
         first = [0, *self.ends][first_table]
         for table in self.tables[first_table:]:
             for block in table.blocks(None):
-                yield first, table, block
+                yield first, block
                 first += len(block)
 
     def find(self, row: int) -> tuple[Block, int]:
         """The block that holds a row, and where in it."""
         if not (self._latest and 0 <= row - self._latest[0] < len(self._latest[1])):
             blocks = self.blocks(int(np.searchsorted(self.ends, row, "right")))
-            self._latest = next(((first, block) for first, _, block in blocks if row < first + len(block)), None)
+            self._latest = next(((first, block) for first, block in blocks if row < first + len(block)), None)
         if self._latest is None:
             raise IndexError(row)
         return self._latest[1], row - self._latest[0]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from emfit.arrays import Floats
 from emfit.cells import Column
-from emfit.data import limits
+from emfit.data import arrow, limits
 from emfit.data.columns import Context, Numbers, ReadAgain, Symbols, sample
 from emfit.data.dates import mostly_dates
 from emfit.data.options import Reading, Request, Wanted
@@ -68,7 +68,8 @@ class Candidate:
     def _guess(self, block: Block) -> None:
         if not (cells := sample(block, self.name, self._context.missing)):
             return
-        numeric = self.name in self._context.numeric or mostly_numbers(cells)
+        typed = arrow.is_numeric(block.columns[self.name])
+        numeric = typed or self.name in self._context.numeric or mostly_numbers(cells)
         if self._is_default and mostly_dates(cells):
             self.why_not = DATES
             return
@@ -83,8 +84,8 @@ class Candidate:
     def _looks_like_id(self, cells: list[str], numeric: bool) -> bool:
         if numeric and not all(re.fullmatch(r"[^.,]*([.,]0)?", cell) for cell in cells):
             return False
-        padded = numeric and any(re.fullmatch("0[0-9]{2,}", cell) for cell in cells)
-        return self.is_index or padded or _ID_NAME.fullmatch(self.name) is not None
+        coded = numeric and any(re.fullmatch("0[0-9]{2,}|[0-9]{16,}", cell) for cell in cells)
+        return self.is_index or coded or _ID_NAME.fullmatch(self.name) is not None
 
     def _check_still_text(self, block: Block) -> None:
         cells = sample(block, self.name, self._context.missing, 32)

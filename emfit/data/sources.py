@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from emfit.data.options import Reading, Request, Source
+from emfit.data.spelling import natural
 from emfit.data.store import writing_temporary
 from emfit.data.tables import frames, records, tosses
 from emfit.data.tables.base import Table
@@ -37,7 +38,7 @@ def expand(source: Source) -> list[Source]:
     ]
     if not paths:
         raise EmfitError(f"The folder {os.fspath(source)} has no Parquet, CSV or other data files.")
-    return [*sorted(paths, key=lambda path: re.sub("[0-9]+", lambda digits: digits[0].zfill(20), str(path)))]
+    return [*sorted(paths, key=lambda path: natural(str(path)))]
 
 
 def open_sources(sources: Sequence[Source], request: Request, reading: Reading, stack: ExitStack) -> list[list[Table]]:

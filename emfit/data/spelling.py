@@ -48,6 +48,12 @@ def value_of(cell: str) -> float | None:
     return float(plain) if _PLAIN.fullmatch(plain) else None
 
 
+def natural(word: str) -> tuple[bool, float, str, str]:
+    """A key that sorts numbers by value, and then words, with s2 before s10."""
+    value = value_of(word)
+    return value is None, value or 0.0, re.sub("[0-9]+", lambda digits: digits[0].zfill(20), word), word
+
+
 def mostly_numbers(cells: Collection[str]) -> bool:
     """Whether these observed cells are a numeric column, if perhaps one with stray words."""
     words = {cell for cell in set(cells) if not is_number(cell)}

@@ -134,6 +134,16 @@ def test_dates_that_fall_stop_a_series_but_not_a_mixture(read, refusal):
     assert read(text).columns["x"] == X[:4].tolist()
 
 
+def test_dates_are_checked_when_columns_are_named(read, refusal):
+    text = table(day=["2024-01-02", "2024-01-01"], x=X[:2])
+    assert "--time" in refusal(text, "hmm", columns=(Wanted("x", "auto"),))
+    assert read(text, "hmm", exclude=("day",)).columns == {"x": X[:2].tolist()}
+
+
+def test_years_that_count_down_are_pointed_out(read):
+    assert [n.code for n in read(table(year=range(2020, 1980, -1), x=X), "hmm").prepared.notices] == ["falling_counter"]
+
+
 def test_repeated_times_are_pointed_out(read):
     assert [n.code for n in read(table(t=[1, 1, 2, 2], x=X[:4]), "hmm", time="t").prepared.notices] == ["repeated_time"]
 

@@ -25,6 +25,19 @@ def test_each_line_is_a_sequence(read, separator):
     assert result.typed[13] == {"sequence": "2", "position": "4", "x1": "a"}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "My weather\n\n" + " ".join(SYMBOLS),
+        "Week one\n" + "".join(SYMBOLS),
+        str(SYMBOLS),
+        '"' + '","'.join(SYMBOLS) + '"',
+    ],
+)
+def test_titles_brackets_and_quotes_are_no_symbols(read, text):
+    assert read(text, "hmm").columns == {"x1": SYMBOLS}
+
+
 def test_numbers_in_a_line(read):
     for command in "hmm", "gmm":
         assert read("1.5, 2.25,, NA, 7", command).columns == {"x1": [1.5, 2.25, None, None, 7]}

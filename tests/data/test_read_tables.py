@@ -60,6 +60,7 @@ FORMS = {
     "aligned": FRAME.to_string(index=False),
     "aligned with decimal commas": CSV.replace(",", "   ").replace(".", ","),
     "aligned with row numbers": FRAME.to_string(),
+    "underlined": CSV.replace("wait\n", "wait\n------,----\n").replace(",", "  "),
     "row numbers": FRAME.to_csv(),
     "gzip": gzip.compress(CSV.encode()),
     "bzip2": bz2.compress(CSV.encode()),
@@ -104,7 +105,13 @@ def test_standard_input_can_be_read_again(read, monkeypatch, rows):
 
 @pytest.mark.parametrize(
     ("names", "encoding"),
-    [("durée,attente écoulée", "cp1252"), ("Größe,Höhe über Grund", "cp1252"), ("噴發,等待", "utf-8")],
+    [
+        ("durée,attente écoulée", "cp1252"),
+        ("Größe,Höhe über Grund", "cp1252"),
+        ("噴發,等待", "utf-8"),
+        ("µg/L,°C", "cp1252"),
+        ("身高,体重", "gbk"),
+    ],
 )
 def test_names_in_other_encodings(read, names, encoding):
     assert list(read(CSV.replace("length,wait", names).encode(encoding)).columns) == names.split(",")
@@ -172,6 +179,7 @@ def test_numbers_after_many_words_are_not_skipped_as_text(refusal, small_blocks)
     [
         ("", "no data"),
         ("a,b\n", "no rows"),
+        ("site,v\na,pending\nb,1.5\nc,2.5\nd,7\n", "line 2, column 'v': 'pending'"),
         ("site,v\na,1.5\nb,2\nTotal,3.5\n,\n", "line 4, column 'site': 'Total'"),
         (CSV.replace("62", "62,3"), "line 5 has 3 cells"),
         (CSV.replace(",62", ""), "line 5 has 1 cell "),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
@@ -59,11 +60,17 @@ class Table:
     is_text: bool = True  # so rows that are wholly empty may be mere spacing
     notes: tuple[str, ...] = ()  # what was guessed about its form
 
+    @cached_property
+    def _named(self) -> frozenset[str]:
+        return frozenset(self.names)
+
     def find(self, name: str) -> str:
         """The column that a user means."""
+        if name in self._named:
+            return name
         alike = [known for known in self.names if known.casefold() == name.strip().casefold()]
-        if name in self.names or len(alike) == 1:
-            return name if name in self.names else alike[0]
+        if len(alike) == 1:
+            return alike[0]
         raise EmfitError(f"{self.name} has no column {quoted(name)}. {suggestion(name, self.names)}")
 
 
