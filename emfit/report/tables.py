@@ -111,7 +111,7 @@ def _cutoffs(fitted: Fitted) -> Iterator[Table]:
     if not (cutoffs := fitted.report.get("cutoffs")):
         return
     model, widths = fitted.model, spreads(fitted.model.blocks[0])
-    place = None if widths is None else max(last_places(widths[:, 0].tolist()))
+    place = None if widths is None else min(last_places(widths[:, 0].tolist()))
     rows = [[model.columns[0], *(amount(each, place) for each in cutoffs)]]
     if (name := fitted.input.get("transform")) and not (transform := Transform.parse(name)).is_change:
         with np.errstate(over="ignore"):

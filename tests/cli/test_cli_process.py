@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
+from threading import Event
 
 import pytest
 
@@ -73,18 +74,24 @@ def test_a_terminal_gets_tables_in_colour_unless_refused(samples, no_color):
     assert (b"\x1b[" in shown) == (not no_color)
 
 
-def test_the_bar_waits_half_a_second(monkeypatch):
+@pytest.mark.parametrize("patience", [0, 600])
+def test_the_bar_shows_only_once_work_has_gone_on(monkeypatch, patience):
+    drawn = Event()
+
     class Terminal(io.StringIO):
         def isatty(self):
             return True
 
+        def write(self, text):
+            if "[red]Stage" in text and "3 of 8" in text:
+                drawn.set()
+            return super().write(text)
+
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    monkeypatch.setattr(progress_bar, "_PATIENCE", patience)
     bar = progress_bar.ProgressBar(enabled=True)
-    for now, stage in (10.0, "Early"), (10.4, "Early"), (10.6, "[red]Late"):
-        monkeypatch.setattr(progress_bar, "monotonic", lambda now=now: now)
-        bar(stage, 3, 8)
+    bar("[red]Stage", 3, 8)
+    assert patience or drawn.wait(60)
     bar.close()
-    assert "Early" not in terminal.getvalue()
-    assert "[red]Late" in terminal.getvalue()
-    assert "3 of 8" in terminal.getvalue()
+    assert (terminal.getvalue() == "") == bool(patience)
