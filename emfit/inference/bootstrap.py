@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from emfit.arrays import Floats
+from emfit.chunk import Dataset
 from emfit.inference import replicates
+from emfit.inference.refitting import NO_ROWS, batch_size, refits
 from emfit.inference.subject import Subject, withheld
 from emfit.model import Model, stack
 from emfit.parameters import Chance, NonNegative, Part, Simplex, SparseSimplex
-from emfit.search.climb import Candidate, Climber, Stepping
-from emfit.search.explorer import carried
 
 _TAILS = (0.025, 0.975)
-_STEPPING = Stepping(tolerance=1e-4, max_iterations=500)  # about a hundredth of a standard error from the maximum
-_NO_ROWS = 0.01  # an expected count that is as good as none
 
 
 @dataclass(frozen=True)
@@ -30,19 +28,19 @@ class Intervals:
 
 def intervals(subject: Subject, count: int) -> Intervals:
     model, weights = subject.model, replicates.chunk_weights(subject.data)
-    start, shares = carried(Candidate(model)), _shares(model, subject)
+    shares = _shares(model, subject)
 
-    def refit(number: int) -> Model | None:
-        seed = subject.seed, 1, number
+    def replicate(number: int) -> Dataset:
         if model.latent.sequential:
-            data = replicates.simulated(subject, model, seed)
-        else:
-            data = replicates.resampled(subject, weights, seed)
-        best = Climber(data, subject.rows, _STEPPING).finish(start)
-        assert best.sizes is not None
-        return _matched(best.model, shares, subject) if best.sound and best.sizes.min() > _NO_ROWS else None
+            return replicates.simulated(subject, model, (subject.seed, 1, number))
+        return replicates.resampled(subject, weights, (subject.seed, 1, number))
 
-    fits = [fit for fit in subject.repeat("Bootstrap", refit, count) if fit is not None]
+    def refit(numbers: range) -> list[Model | None]:
+        found = refits(subject, list(map(replicate, numbers)))
+        return [fit and _matched(fit, shares, subject) for fit in found]
+
+    size = batch_size(subject) if len(weights) == 1 else 1
+    fits = list(filter(None, subject.in_batches("Bootstrap", refit, count, size)))
     if len(fits) < max(2, count / 2):
         return Intervals(withheld(model), withheld(model), len(fits))
     batch, n = stack(fits), sum(weights.values())
@@ -77,15 +75,15 @@ def _pinned(model: Model) -> bool:
     )
 
 
-def _end(end: int, n: float, fit: Part, refits: Part) -> Part:
+def _end(end: int, n: float, fit: Part, batch: Part) -> Part:
     """The lower or upper end of each interval. One of no width stands at a boundary, and would claim certainty."""
     values: dict[str, Any] = {}
     for name, declared in fit.declared().items():
-        draws = declared.constraint.beside(refits.parameters[name], fit.parameters[name])
+        draws = declared.constraint.beside(batch.parameters[name], fit.parameters[name])
         # The (B + 1)p-th of B replicates: NumPy's default would make the intervals too short for a small B.
         ends = np.quantile(draws, _TAILS, axis=0, method="weibull")
         counted = isinstance(declared.constraint, Simplex | Chance | NonNegative)
-        least = _NO_ROWS / n if counted else 4 * np.spacing(np.abs(ends[1]))
+        least = NO_ROWS / n if counted else 4 * np.spacing(np.abs(ends[1]))
         values[name] = np.where(ends[1] - ends[0] > least, ends[end], np.nan)
     return replace(fit, **values)
 

@@ -89,7 +89,7 @@ def _derivatives(subject: Subject, directions: Sequence[Directions]) -> tuple[Fl
         forward, back = np.split(scores, 2)
         return np.asarray((back - forward) / (2 * STEP))
 
-    information = np.vstack(list(subject.repeat("Standard errors", differences, len(groups))))
+    information = np.vstack(subject.repeat("Standard errors", differences, len(groups)))
     gradients, first = _gradients(model, subject, directions), 0
     for each, gradient in zip(directions, gradients, strict=True):
         own, first = slice(first, first + len(each.tangents)), first + len(each.tangents)

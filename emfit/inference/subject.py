@@ -1,8 +1,7 @@
 """A finished fit with its data: what every method here starts from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -39,17 +38,23 @@ class Subject:
             return Local([chunk for shard in data.collect(list) for chunk in shard])
         return data
 
-    def repeat(self, stage: str, job: Callable[[int], Result], times: int) -> Iterator[Result]:
-        """Run numbered jobs: side by side on small data, and else in turn, with the threads sharing out the chunks."""
-        finished = count(1)
+    def repeat(self, stage: str, job: Callable[[int], Result], times: int) -> list[Result]:
+        return self.in_batches(stage, lambda numbers: list(map(job, numbers)), times, 1)
 
-        def reported(number: int) -> Result:
-            result = job(number)
-            self.progress(stage, next(finished), times)
-            return result
+    def in_batches(self, stage: str, job: Callable[[range], list[Result]], times: int, size: int) -> list[Result]:
+        """Run numbered jobs: side by side on small data, and else in turn, with the threads sharing out the chunks."""
+        finished: list[int] = []
+
+        def reported(numbers: range) -> list[Result]:
+            results = job(numbers)
+            finished.extend(numbers)
+            self.progress(stage, len(finished), times)
+            return results
 
         self.progress(stage, 0, times)
-        return ordered_map(reported, range(times)) if self._small else map(reported, range(times))
+        batches = [range(times)[first : first + size] for first in range(0, times, size)]
+        done = ordered_map(reported, batches) if self._small else map(reported, batches)
+        return [result for results in done for result in results]
 
 
 def withheld(model: Model) -> Model:

@@ -140,3 +140,15 @@ def test_a_larger_model_that_gains_nothing_has_p_of_one():
 def test_weights_too_heavy_to_simulate_are_refused():
     with pytest.raises(EmfitError, match="past its limit"):
         emfit.gmm(pd.DataFrame({"x": [1.5, 2.5, 4.5], "w": [1e9] * 3}), 1, weights="w", lrt=9)
+
+
+def test_replicates_refitted_together_equal_those_refitted_alone(monkeypatch):
+    x = np.random.default_rng(0).normal(np.resize([0, 5], 200)[:, None], size=(200, 2))
+    x[::9, 0], x[::6, 1], x[:4] = np.nan, np.nan, [[20, -9], [-15, 3], [1, 25], [-9, -20]]
+    frame = pd.DataFrame({"u": x[:, 0], "v": x[:, 1], "label": np.where(np.arange(200) % 30 == 6, "a", None)})
+    options = {"labels": "label", "noise": True, "bootstrap": 5, "starts": 4}
+    together = emfit.gmm(frame, 2, **options)
+    monkeypatch.setattr(bootstrap, "batch_size", lambda subject: 1)
+    for name in ("weights", "means"):
+        alone = ends(emfit.gmm(frame, 2, **options), name)
+        np.testing.assert_allclose(ends(together, name), alone, atol=2e-3, equal_nan=False)

@@ -16,18 +16,6 @@ from emfit.inference.matrices import MatrixChart
 DATA = Path(__file__).parents[2] / "sample_data"
 
 
-def delta_errors(log_likelihood, entries, at, h=1e-4):
-    """Of `entries(u)`, from the inverse Hessian of `log_likelihood(u)`."""
-    steps = h * np.eye(len(at))
-
-    def second(a, b):
-        return sum(i * j * log_likelihood(at + i * a + j * b) for i in (1, -1) for j in (1, -1)) / (4 * h * h)
-
-    hessian = np.array([[second(a, b) for a in steps] for b in steps])
-    jacobian = np.array([(entries(at + a) - entries(at - a)) / (2 * h) for a in steps])
-    return np.sqrt(np.diag(jacobian.T @ np.linalg.inv(-hessian) @ jacobian))
-
-
 def errors_of(fit):
     errors = fit.report["standard_errors"]
     return {
@@ -44,7 +32,7 @@ def two_clouds(n=300):
 
 
 @pytest.mark.parametrize("structure", STRUCTURES)
-def test_every_covariance_structure(structure):
+def test_every_covariance_structure(structure, delta_errors):
     x = two_clouds()
     fit = emfit.gmm(x, 2, covariance=structure, se=True, starts=2, tol=1e-11)
     block, weight = fit.model.blocks[0], fit.model.latent.weights[0]
@@ -81,7 +69,7 @@ def test_the_chart_has_a_direction_for_each_degree_of_freedom(structure):
     )
 
 
-def test_a_chain_keeps_its_errors_though_its_start_has_none(caplog):
+def test_a_chain_keeps_its_errors_though_its_start_has_none(caplog, delta_errors):
     rng = np.random.default_rng(0)
     x = rng.poisson(np.repeat(np.resize([2, 7], 14), rng.integers(4, 14, 14)))
     with caplog.at_level(logging.INFO, "emfit"):
@@ -104,7 +92,7 @@ def test_a_chain_keeps_its_errors_though_its_start_has_none(caplog):
     assert "start: at a boundary" in caplog.text
 
 
-def test_weights_missing_cells_labels_and_noise_together():
+def test_weights_missing_cells_labels_and_noise_together(delta_errors):
     rng = np.random.default_rng(2)
     x = np.vstack([two_clouds(150), rng.uniform(-9, 12, (15, 2))])
     x[::7, 0] = np.nan
