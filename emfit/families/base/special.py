@@ -33,8 +33,8 @@ def gamma_constant(a: Floats) -> Floats:
 
 
 def log_poisson(x: Floats, means: Floats) -> Floats:
-    some = x > 0
-    return np.asarray(_log_peak(x) - np.where(some, x * excess(means / np.where(some, x, 1.0)), means))
+    divisor = np.where(x > 0, x, 1.0)
+    return np.asarray(_log_peak(x) - np.where(x > 0, divisor * excess(means / divisor), means))
 
 
 def log_binomial(successes: Floats, failures: Floats, p: Floats, q: Floats) -> Floats:
