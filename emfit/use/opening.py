@@ -8,6 +8,8 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from emfit import parallel
 from emfit.chunk import Local
 from emfit.data import Prepared, Reading, Source, Transform, prepare
@@ -72,7 +74,8 @@ class Applied:
 @contextmanager
 def applying(fitted: Fitted, sources: Sequence[Source], reading: Reading, **options: Any) -> Iterator[Applied]:
     """The options are those of `open_for`."""
-    with open_for(fitted, sources, reading, **options) as read:
+    # A wild value may overflow on its way to a density of 0, which is then reported with its line.
+    with open_for(fitted, sources, reading, **options) as read, np.errstate(all="ignore"):
         yield Applied(fitted, read, reading.over(fitted.input))
 
 

@@ -10,6 +10,7 @@ from emfit.chunk import Chunk, Local
 from emfit.errors import EmfitError
 from emfit.fitted import criteria
 from emfit.fitting import survey
+from emfit.parallel import ordered_map
 from emfit.use.aligning import beside_input
 from emfit.use.columns import Table, numbers, table_of
 from emfit.use.opening import Applied
@@ -38,17 +39,17 @@ def scored_rows(applied: Applied) -> Iterator[Table]:
 
 def check_possible(applied: Applied) -> None:
     """A pass of its own, so that a fault late in the data comes to light before any result has gone out."""
-    for _ in _scored(applied):
-        pass
+    model, chunks = applied.model, applied.read.chunks
+    # Only a density of 0 can make a row impossible, and looking for one costs less than scoring.
+    if not all(ordered_map(lambda chunk: np.isfinite(model.log_density(chunk).sum()), chunks)):
+        for _ in _scored(applied):
+            pass
 
 
 def _scored(applied: Applied) -> Iterator[tuple[Floats, Floats]]:
     """For each chunk, its rows' log-likelihoods and weights."""
     model, chunks = applied.model, applied.read.chunks
-    scored = model.latent.row_scores(model, chunks)
-    for chunk in chunks:
-        with np.errstate(all="ignore"):  # a wild value overflows, and is refused below
-            scores = next(scored)
+    for chunk, scores in zip(chunks, model.latent.row_scores(model, chunks), strict=True):
         weights, blank = _row_weights(chunk), chunk.cells(model.columns).blank
         if blank is not None:
             weights = weights * chunk.by_row(np.where(blank, 0.0, 1.0))

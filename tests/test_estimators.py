@@ -1,0 +1,87 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx  # noqa: PT013
+from sklearn import mixture
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import emfit
+from emfit import CoinMixture, GaussianMixture, HiddenMarkovModel, Mixture
+
+
+@pytest.fixture(scope="module")
+def faithful(samples):
+    return pd.read_csv(samples / "data.csv")
+
+
+@pytest.mark.parametrize("covariance", ["full", "diag"])
+def test_it_agrees_with_scikit_learn(faithful, covariance):
+    data = faithful.to_numpy()
+    ours = GaussianMixture(2, covariance_type=covariance).fit(data)
+    peer = mixture.GaussianMixture(2, covariance_type=covariance, reg_covar=0, tol=1e-12, random_state=0).fit(data)
+    order = peer.means_[:, 0].argsort()
+    assert ours.means_ == approx(peer.means_[order], abs=1e-3)
+    assert ours.predict_proba(data) == approx(peer.predict_proba(data)[:, order], abs=1e-3)
+    assert ours.score_samples(data) == approx(peer.score_samples(data), abs=1e-3)
+    for figure in "score", "aic", "bic":
+        assert getattr(ours, figure)(data) == approx(getattr(peer, figure)(data))
+
+
+@pytest.mark.parametrize("kind", [GaussianMixture, Mixture, HiddenMarkovModel])
+def test_pipeline_clone_and_pickle(faithful, kind):
+    pipeline = clone(make_pipeline(StandardScaler(), kind(2, n_init=4))).fit(faithful)
+    labels = pickle.loads(pickle.dumps(pipeline)).predict(faithful)
+    assert (labels == (faithful.eruptions > 3)).mean() > 0.98
+    assert repr(pipeline[-1]) == f"{kind.__name__}(n_components=2, n_init=4)"
+    assert not hasattr(clone(pipeline[-1]), "means_")
+
+
+def test_a_grid_search_finds_two_components(faithful):
+    search = GridSearchCV(GaussianMixture(n_init=2), {"n_components": [1, 2]}, cv=2).fit(faithful)
+    assert search.best_params_ == {"n_components": 2}
+
+
+def test_a_weight_is_a_repeated_row(faithful):
+    weights = np.arange(272) % 3
+    weighted = GaussianMixture(2).fit(faithful, sample_weight=weights)
+    repeated = GaussianMixture(2).fit(np.repeat(faithful.to_numpy(), weights, axis=0))
+    assert weighted.means_ == approx(repeated.means_, abs=1e-3)
+    assert weighted.score(faithful[["waiting", "eruptions"]]) == approx(repeated.score(faithful), abs=1e-4)
+
+
+def test_lengths_separate_sequences(faithful):
+    data = faithful.to_numpy()
+    chain = HiddenMarkovModel(2, n_init=4).fit(data, [100, 172])
+    assert chain.fit_.log_likelihood == approx(emfit.hmm([data[:100], data[100:]], states=2).log_likelihood)
+    assert 272 * chain.score(data, lengths=[100, 172]) == approx(chain.fit_.log_likelihood)
+    with pytest.raises(emfit.EmfitError, match="sum to the 272"):
+        chain.predict(data, [100])
+
+
+def test_coins_take_trials_as_a_column_or_a_number():
+    heads = np.array([5, 9, 8, 4, 7])
+    for coins in CoinMixture().fit(np.column_stack([heads, [10] * 5])), CoinMixture(trials=10).fit(heads):
+        assert coins.probabilities_ == approx([0.514, 0.793], abs=0.01)
+
+
+def test_misuse_is_named(faithful):
+    with pytest.raises(emfit.EmfitError, match="not fitted"):
+        GaussianMixture().predict(faithful)
+    with pytest.raises(emfit.UsageError, match="n_components"):
+        GaussianMixture().set_params(n_component=2)
+    with pytest.raises(emfit.EmfitError, match="3 columns"):
+        GaussianMixture(1).fit(faithful).predict(np.ones((2, 3)))
+
+
+def test_scikit_learn_is_not_imported():
+    script = (
+        "import emfit, sys; emfit.GaussianMixture(1).fit([1.5, 2, 4]).predict([1]); sys.exit('sklearn' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
