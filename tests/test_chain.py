@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import weakref
@@ -181,6 +182,12 @@ def test_a_state_that_underflows_from_both_sides_can_still_be_the_answer():
     problem.check(cuts=(100, 500))
 
 
+@pytest.mark.parametrize("k", [2, 9])
+def test_a_state_that_both_earlier_and_later_chunks_rule_out_adds_no_likelihood(k):
+    table = np.repeat([[0, -10], [-np.inf, 0]], [1, k - 1], axis=0)
+    Problem(np.full(k, 1 / k), np.eye(k), table, [0, 0, *[1] * 100, 0, 0]).check(cuts=(2, 102))
+
+
 @pytest.mark.parametrize("k", [3, 9])
 @pytest.mark.usefixtures("no_logs")
 def test_floored_chances_and_far_apart_states_stay_on_the_fast_path(k):
@@ -321,6 +328,12 @@ def test_importing_the_chain_leaves_numba_alone():
     subprocess.run(
         [sys.executable, "-c", "import sys, emfit.latent.chain; sys.exit('numba' in sys.modules)"], check=True
     )
+
+
+def test_a_processor_with_short_vectors_gets_the_same_answers():
+    chosen = "recursion_in_logs or one_by_one"
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", __file__, "-k", chosen]
+    subprocess.run(command, env=os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}, check=True)
 
 
 def test_simulation_follows_the_chain():

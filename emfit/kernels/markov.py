@@ -125,6 +125,19 @@ def sum_tops(tops: Floats, lane: int, shares: Floats, model: int, collapsed: boo
 
 
 @helper
+def sound(weight: float, messages: Floats, model: int) -> bool:
+    """Whether the floor did no harm, given the sum of all evidence.
+
+    The chunk's own likelihood takes no notice of later rows, so the floor's share is weighed as if they ruled out no
+    state of the last row.
+    """
+    least = 1.0
+    for j in range(messages.shape[2]):
+        least = min(least, element(messages, (model, 1, j)))
+    return weight * LOST < least
+
+
+@helper
 def collect(
     transitions: Floats, model: int, lane: int, vectors: Floats, matrices: Floats, first: Floats, pairs: Floats
 ) -> None:

@@ -111,7 +111,7 @@ def _backward(stride: int, record: int, index: Ints, begins: Ints, work: markov.
             for i in range(k):
                 cell = model, i, entry
                 store(shares, cell, element(shares, cell) + element(spare, (0, model * _group(k) + i)))
-    for diagonal, sums in enumerate((p0, p1, p2, p3, p4, p5, p6, p7)):
+    for diagonal, sums in enumerate((p0, p1, p2, p3, p4, p5, p6, p7)[:LANES]):
         store(matrices, (PAIRS, diagonal, 0), sums)
     return _totals(weight, k)
 
@@ -121,7 +121,7 @@ def forward_backward(
     batch: markov.Batch, work: markov.Workspace, log_likelihood: Floats, shares: Floats, first: Floats, pairs: Floats
 ) -> None:
     """Fill in the last four for each model. The responsibilities, `shares`, must come as zeros."""
-    start, transitions, table, _, index, begins = batch
+    start, transitions, table, messages, index, begins = batch
     chances, tops, _, _, vectors, matrices, spare = work
     k, group = start.shape[1], _group(start.shape[1])
     for lowest in range(0, len(start), LANES // group):
@@ -133,9 +133,10 @@ def forward_backward(
             markov.exponentiate(table, model, (model - lowest) * group, stride, chances, tops, spare)
         logs, record = _forward(k, stride, index, begins, work)
         weight = _backward(stride, record, index, begins, work, shares[lowest:stop])
-        store(spare, (0, 0), where_less(weight, 1 / LOST, logs, np.nan))
+        store(spare, (0, 0), logs)
+        store(spare, (1, 0), weight)
         for model in range(lowest, stop):
             lane = (model - lowest) * group
-            taken = markov.sum_tops(tops, lane, shares, model, len(index) > 0)
-            store(log_likelihood, model, element(spare, (0, lane)) + taken)
+            result = element(spare, (0, lane)) + markov.sum_tops(tops, lane, shares, model, len(index) > 0)
+            store(log_likelihood, model, result if markov.sound(element(spare, (1, lane)), messages, model) else np.nan)
             markov.collect(transitions, model, lane, vectors, matrices, first, pairs)

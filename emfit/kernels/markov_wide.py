@@ -95,7 +95,7 @@ def forward_backward(
     batch: markov.Batch, work: markov.Workspace, log_likelihood: Floats, shares: Floats, first: Floats, pairs: Floats
 ) -> None:
     """Fill in the last four for each model. The responsibilities, `shares`, must come as zeros."""
-    start, transitions, table, _, index, begins = batch
+    start, transitions, table, messages, index, begins = batch
     chances, tops, _, _, vectors, matrices, spare = work
     for model in range(len(start)):
         markov.clear(vectors, matrices)
@@ -104,5 +104,5 @@ def forward_backward(
         logs = _forward(start.shape[1], index, begins, work)
         weight = _backward(index, begins, work, shares, model)
         logs += markov.sum_tops(tops, 0, shares, model, len(index) > 0)
-        store(log_likelihood, model, logs if weight * LOST < 1 else np.nan)
+        store(log_likelihood, model, logs if markov.sound(weight, messages, model) else np.nan)
         markov.collect(transitions, model, 0, vectors, matrices, first, pairs)
