@@ -17,7 +17,7 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, stepping: 
     notices = [notice for block in model.blocks for notice in block.notices(noun)]
     if not best.converged:
         advice = "Raise --max-iter" if stepping.max_iterations is not None else "Try a smaller k"
-        message = f"Stopped after {best.iterations:,} iterations, short of the maximum. {advice}, or go on with --init."
+        message = f"Stopped at iteration {best.iterations:,}, short of the maximum. {advice}, or go on with --init."
         notices.append(Notice("not_converged", message))
     twins = _twins(model, sample.chunk)
     if twins and start is not None and _twins(start, sample.chunk, 1e-12):

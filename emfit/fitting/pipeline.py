@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from emfit.chunk import Chunk, Dataset, Local, Mapped
-from emfit.cluster import Remote, prepare_on_cluster
 from emfit.data import Prepared, Request, Source, prepare
 from emfit.errors import EmfitError, Notice, UsageError
 from emfit.fitted import Fitted, criteria
@@ -32,6 +31,9 @@ from emfit.search.explorer import Effort
 from emfit.search.optimum import Search
 from emfit.search.sampling import Sampler
 from emfit.search.selection import Selection
+
+if TYPE_CHECKING:
+    from emfit.cluster import Remote
 
 _log = logging.getLogger("emfit")
 
@@ -66,19 +68,21 @@ def fitting(task: Task, sources: Sequence[Source], options: Options, progress: P
 @contextmanager
 def _read(
     sources: Sequence[Source], request: Request, options: Options, progress: Progress
-) -> Iterator[tuple[Prepared | Remote, Dataset]]:
+) -> Iterator[tuple["Prepared | Remote", Dataset]]:
     reading, memory = options.reading, options.memory
     if options.scheduler is None:
         with prepare(sources, request, reading, memory, partial(progress, "Reading")) as read:
             yield read, Local(read.chunks)
     else:
+        from emfit.cluster import prepare_on_cluster
+
         progress("Reading on the workers", 0)
         with prepare_on_cluster(options.scheduler, sources, request, reading, memory, options.threads) as remote:
             yield remote, remote
 
 
 class Job:
-    def __init__(self, plan: Plan, read: Prepared | Remote, data: Dataset, progress: Progress) -> None:
+    def __init__(self, plan: Plan, read: "Prepared | Remote", data: Dataset, progress: Progress) -> None:
         self.task, self.options, self.read, self.data = plan.task, plan.options, read, data
         self.notices = list(read.notices)
         self.blocks = plan.blocks(read.columns)
@@ -90,8 +94,8 @@ class Job:
         if not isinstance(self.options.init, Fitted):
             self.blocks, redundant = admission.without_redundant(self.blocks, self.sample, data)
             self.notices += redundant
-        for block in self.blocks if self.task.family is None else ():
-            _log.info("Family %s: %s.", block.family.name, ", ".join(block.columns))
+        for line in plan.remarks(self.blocks, read.account.counts):
+            _log.info(line)
         columns = tuple(dict.fromkeys(name for block in self.blocks for name in block.columns))
         self.n = survey.n_observations(data, columns)
         if not self.n:

@@ -111,6 +111,21 @@ class Plan:
         ]
         return sorted(blocks, key=lambda block: places[block.columns[0]])
 
+    def remarks(self, blocks: Sequence[Block], counts: Sequence[str]) -> list[str]:
+        """Which family each column got, and a hint where that was a guess and the column may hold counts."""
+        if self.task.family:
+            return []
+        columns: dict[str, list[str]] = {}
+        for block in blocks:
+            columns.setdefault(block.family.name, []).extend(block.columns)
+        lines = [f"Family {family}: {', '.join(group)}." for family, group in columns.items()]
+        guessed = [name for block in blocks for name in block.columns if not self.named.get(name)]
+        if not (self.default or self.options.init) and (suspects := [name for name in guessed if name in counts]):
+            lines.append(
+                f"If {', '.join(suspects)} {'holds' if len(suspects) == 1 else 'hold'} counts, try --family poisson."
+            )
+        return lines
+
 
 def _kind(family: type[Family] | None) -> Kind:
     return "auto" if family is None else "symbol" if family.symbolic else "number"

@@ -35,8 +35,8 @@ class Candidate:
 
     @property
     def rank(self) -> tuple[bool, float]:
-        """Higher is better: any sound fit beats any collapsed one."""
-        return self.sound, self.log_likelihood
+        """Higher is better: any sound fit beats any collapsed one. Rounding error breaks no ties."""
+        return self.sound, round(self.log_likelihood, 9)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ from emfit.search.space import Space
 
 _TABLE_CELLS = 1 << 19  # in the guesses that are held at once
 _CONVINCING_VOTES = 6
+_LARGEST_HEAT = 32  # of starts; progress is reported, and the best kept, between heats
+_MOST_ROUNDS = 16  # with too large a k, ever smaller gains can be found for a long time
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,17 @@ class Explorer:
         if self.blank.k == 1:
             self._enter(self._fresh(1))
             return
-        self._enter(self._fresh(effort.first_starts))
+        while self.starts < effort.first_starts:
+            self._enter(self._fresh(min(effort.first_starts - self.starts, _LARGEST_HEAT)))
         for hint in hints:
             self._enter(self._near(hint, effort.moves))
         self.improve(effort)
 
     def improve(self, effort: Effort) -> None:
         quiet = 0
-        while quiet < self._patience(effort):
+        for _ in range(_MOST_ROUNDS):
+            if quiet >= self._patience(effort):
+                return
             easy = self.unanimous
             gained = not easy and self._enter(self._fresh(effort.starts))
             gained |= self._enter(self._moved(self._parent(quiet), effort.moves // 2 if easy else effort.moves))

@@ -47,7 +47,7 @@ class Search:
 
     def one_start(self, blank: Model) -> Model:
         rng, space = np.random.default_rng(self.sampler.seed), Space(blank, self.sampler.sample().chunk)
-        return starts.models_from(blank, space, [starts.balanced(space, blank.k, rng)], rng)[0]
+        return starts.models_from(blank, space, [starts.guess(space, blank.k, 0, rng)], rng)[0]
 
     def scored(self, candidate: Candidate) -> Candidate:
         """Evaluated on all the data."""

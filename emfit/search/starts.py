@@ -16,7 +16,7 @@ _SOFTNESS = 0.05  # a discrete family must not start at a chance or rate of 0, w
 
 def guess(space: Space, k: int, number: int, rng: np.random.Generator) -> Floats:
     """The `number`th start. No one kind finds the best on all data, so the kinds take turns."""
-    return _KINDS[number % len(_KINDS)](space, k, rng)
+    return (_KINDS[(number - 1) % len(_KINDS)] if number else balanced)(space, k, rng)
 
 
 def models_from(blank: Model, space: Space, tables: Sequence[Floats], rng: np.random.Generator) -> list[Model]:
@@ -74,7 +74,7 @@ def slices(space: Space, k: int, rng: np.random.Generator) -> Floats:
 
 
 def balanced(space: Space, k: int, rng: np.random.Generator) -> Floats:
-    """Blurred bands of equal size along the longest axis: a safe start, where there is to be only one."""
+    """Blurred bands of equal size along the longest axis: the first start, being the safest."""
     centred, _, axes = principal_axes(space.standard, space.weights)
     order = np.argsort(axes[:, -1] @ centred, kind="stable")
     groups = np.empty(space.n, dtype=int)
