@@ -18,7 +18,7 @@ from emfit.search.selection import Selection
 
 _log = logging.getLogger("emfit")
 
-MAX_SIMULATED_CELLS = 20_000_000  # in one chunk, once its weights are written out as rows
+MAX_SIMULATED_CELLS = 5_000_000  # in one chunk, once its weights are written out as rows
 
 _STEPPING = Stepping(tolerance=1e-3, max_iterations=1000)
 _FROM_TRUTH = Effort(first_starts=4, starts=0, moves=0, patience=0)
@@ -39,6 +39,9 @@ def tests(subject: Subject, selection: Selection, ks: range, count: int) -> list
     """Each k against the next, under the covariance structure that was chosen."""
     covariance = selection.ranked()[0].covariance
     fits = {k: entry.best for (k, name), entry in selection.entries.items() if name == covariance}
+    written_out = round(selection.search.sampler.weight)
+    if written_out > subject.rows:  # the replicates outgrow the real data
+        subject = replace(subject, rows=written_out, in_memory=False)
     test, rows = RatioTest(subject, selection.blanks[covariance], selection.effort, count), []
     for k in ks:
         if k in fits and fits[k].sound:

@@ -64,7 +64,7 @@ class Markov(Latent):
         first, pairs = sums
         return {
             "start": Fraction("first r / sequences", first, first.sum()),
-            "transitions": Fraction("moves / all from there", pairs, pairs.sum(axis=-1, keepdims=True)),
+            "transitions": Fraction("moves / row total", pairs, pairs.sum(axis=-1, keepdims=True)),
         }
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
