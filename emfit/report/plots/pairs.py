@@ -7,17 +7,16 @@ from math import comb
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
-from matplotlib.patheffects import withStroke
 
 from emfit.arrays import Floats, Ints
 from emfit.families.base.elliptical import Elliptical
 from emfit.report.plots.digest import Digest
-from emfit.report.plots.style import INK, Plot, Section, colour, component_key, label, of_all
+from emfit.report.plots.style import Plot, Section, colour, component_key, label, of_all
 from emfit.report.plots.variables import Variable
 
 _MOST_COLUMNS = 5
 _MOST_POINTS = 3000  # in one panel
-_MOST_POINTS_IN_ALL = 8000
+_MOST_POINTS_IN_ALL = 6000
 
 
 def pairs(digest: Digest) -> Section:
@@ -31,7 +30,7 @@ def pairs(digest: Digest) -> Section:
     if sum(isinstance(variable.block, Elliptical) for variable in shown) > 1:
         caption += f" Along either axis, an ellipse spans 95% of its {noun}."
     if any(variable.block.discrete for variable in shown):
-        caption += " Counts are jittered, so that equal rows can be seen."
+        caption += " Counts are jittered."
     if any(digest.bins[variable].beyond for variable in shown):
         caption += " Values that are off the axis of their histogram are left out."
     draw = partial(_draw, digest, shown, picks)
@@ -66,7 +65,7 @@ def _draw(digest: Digest, shown: Sequence[Variable], picks: Ints, figure: Figure
             axes.set(xlim=_limits(digest, across), ylim=_limits(digest, up))
             area, many = np.clip(3000 / len(picks), 3, 12), len(picks) * size**2 > 1500
             axes.scatter(values[across], values[up], area, colours, alpha=0.7, linewidths=0, rasterized=many)
-            _components(axes, across, up)
+            _components(axes, across, up, many)
             axes.set(xlabel=label(across, 24), ylabel=label(up, 24))
             axes.locator_params(nbins=4 if size > 1 else 6)
             axes.label_outer()
@@ -77,10 +76,10 @@ def _limits(digest: Digest, variable: Variable) -> tuple[float, float]:
     return low - (high - low) / 15, high + (high - low) / 15
 
 
-def _components(axes: Axes, across: Variable, up: Variable) -> None:
+def _components(axes: Axes, across: Variable, up: Variable, rasterized: bool) -> None:
     outlines = ellipses(across, up)
     for component, outline in enumerate([] if outlines is None else outlines):
-        axes.plot(*outline, color=colour(component), linewidth=1.3)
-    halo = [withStroke(linewidth=2.5, foreground="white")]
+        axes.plot(*outline, color=colour(component), linewidth=1.3, rasterized=rasterized)
+    plate = {"facecolor": "white", "alpha": 0.6, "linewidth": 0, "pad": 0.5}
     for component, centre in enumerate(zip(across.centres, up.centres, strict=True)):
-        axes.annotate(str(component), centre, ha="center", va="center", color=INK, weight="bold", path_effects=halo)
+        axes.annotate(str(component), centre, ha="center", va="center", size=8, weight="bold", bbox=plate)

@@ -1,6 +1,8 @@
 """Plots as bytes: one at a time for the page, or all in one figure. The same plots give the same bytes."""
 
+import re
 import warnings
+from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
@@ -10,11 +12,13 @@ from matplotlib import style
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.font_manager import fontManager
 from matplotlib.patches import Patch
+from PIL import Image
 
 from emfit.report.plots.style import Key, Plot, Section
 
 _WIDTH = 4.4  # inches, of a plot that is not wide
 _MOST_KEYS = 60
+_PALETTE = 128  # colours
 _UNDATED: dict[str, dict[str, Any]] = {
     "png": {"Software": None},
     "svg": {"Date": None, "Creator": None, "Format": None, "Type": None},
@@ -40,7 +44,23 @@ def svg(plot: Plot) -> bytes:
     with _styled():
         figure = Figure((_WIDTH * (2 if plot.wide else 1), plot.height), layout="constrained")
         _draw(plot, figure)
-        return _saved(figure, "svg")
+        return _compact(_saved(figure, "svg"))
+
+
+def _compact(image: bytes) -> bytes:
+    """Without indents, with coordinates to a tenth of a point, and with few-coloured bitmaps."""
+
+    def rounded(coordinates: re.Match[bytes]) -> bytes:
+        return re.sub(rb"(\.\d)\d+|\s(?=\s)", rb"\1", coordinates[0])
+
+    def paletted(encoded: re.Match[bytes]) -> bytes:
+        file = BytesIO()
+        Image.open(BytesIO(b64decode(encoded[1]))).quantize(_PALETTE).save(file, "png")
+        return b'xlink:href="data:image/png;base64,' + b64encode(file.getvalue())
+
+    # Each pattern begins inside a tag, where no user's text can be.
+    image = re.sub(rb'<path d="[^"]*|<use [^>]*', rounded, re.sub(rb">\n *<", b"><", image))
+    return re.sub(rb'(?<=<image )xlink:href="data:image/png;base64,([^"]*)', paletted, image)
 
 
 def whole_figure(sections: Sequence[Section], format: str) -> bytes:
@@ -79,7 +99,7 @@ def _draw(plot: Plot, figure: FigureBase) -> None:
 
 def _saved(figure: Figure, format: str) -> bytes:
     file = BytesIO()
-    figure.savefig(file, format=format, dpi=110, metadata=_UNDATED[format])
+    figure.savefig(file, format=format, dpi=100, metadata=_UNDATED[format])
     return file.getvalue()
 
 

@@ -16,7 +16,7 @@ from emfit.report.plots.style import INK, Plot, Section, of_all, short
 from emfit.report.plots.variables import Variable
 
 _MOST_COLUMNS = 4
-_MOST_POINTS = 250
+_MOST_POINTS = 120
 _MOST_LAGS = 30
 _FURTHEST = 7.0  # in standard deviations; further out, a cumulative chance is lost in rounding
 _BAND = "#e6e6e6"
@@ -69,6 +69,7 @@ def _at_most(digest: Digest, variable: Variable, x: Floats) -> Floats:
         below = np.pad(variable.symbol_chances().cumsum(axis=1), ((0, 0), (1, 0)))[:, x.astype(np.intp) + 1]
     else:
         below = variable.marginal(digest.sample.rows).cdf(x)
+        below = np.where(np.abs(below - 0.5) > 0.5 + 1e-9, below % 1, below)  # an angle's gains 1 with each turn
     return np.asarray((digest.sample.forecasts * below).sum(axis=0) + digest.noise(variable, x))
 
 
@@ -102,10 +103,10 @@ def _autocorrelation(starts: Ints, residuals: Floats, figure: FigureBase) -> Non
     axes, longest = figure.subplots(), np.diff(starts, append=len(residuals)).max()
     lags = np.arange(1, np.clip(longest // 3, 1, _MOST_LAGS) + 1)
     correlations, pairs = autocorrelations(residuals, starts, len(lags))
-    band = 1.96 / np.sqrt(pairs)
-    axes.bar(lags, 2 * band, 1, -band, color=_BAND, snap=True)
+    band = np.repeat(1.96 / np.sqrt(pairs), 2)
+    sides = np.repeat(lags, 2) + np.tile([-0.5, 0.5], len(lags))
+    axes.fill_between(sides, -band, band, color=_BAND, linewidth=0)
     axes.vlines(lags, 0, correlations, color=INK, linewidth=1.8)
     axes.axhline(0, color=INK, linewidth=0.7)
-    axes.use_sticky_edges = False
     axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     axes.set(xlabel="Lag, in steps", ylabel="Autocorrelation", xlim=(0.3, lags[-1] + 0.7))

@@ -60,15 +60,17 @@ def _draw(digest: Digest, timeline: Timeline, heights: dict[Variable, float], fi
 
 def _values(axes: Axes, digest: Digest, variable: Variable, timeline: Timeline) -> None:
     positions, values, states = timeline.points(variable)
+    many = len(values) * len(timeline.variables) > 500
     if variable.symbols:
         axes.set_yticks(range(len(variable.symbols)), [short(symbol, 12) for symbol in variable.symbols])
         axes.set_ylim(len(variable.symbols) - 0.5, -0.5)
     else:
         values = _within_axis(axes, digest, variable, positions, values)
-        breaks = np.searchsorted(positions, timeline.starts[1:])
-        axes.plot(*np.insert([positions, values], breaks, np.nan, axis=1), color=PALE, linewidth=0.7, zorder=1)
+    if not (variable.symbols or timeline.thinned):
+        line = np.insert([positions, values], timeline.starts[1:], np.nan, axis=1)
+        axes.plot(*line, color=PALE, linewidth=0.7, zorder=1, rasterized=many)
     area, colours = np.clip(3000 / len(values), 3, 16), [colour(int(state)) for state in states]
-    axes.scatter(positions, values, area, colours, linewidths=0, rasterized=len(values) > 500)
+    axes.scatter(positions, values, area, colours, linewidths=0, rasterized=many)
     axes.set_ylabel(label(variable, 20).replace(" (", "\n("))
 
 
@@ -84,7 +86,8 @@ def _stack(axes: Axes, timeline: Timeline, sums: Floats) -> None:
     """Each colour runs down to the floor, under the next, so that no seam shows between them."""
     tops = np.cumsum(sums / np.diff(timeline.edges), axis=0)
     for state in reversed(range(len(tops))):
-        axes.stairs(tops[state], timeline.edges - 0.5, fill=True, color=colour(state), rasterized=tops.size > 1200)
+        x, top = np.repeat(timeline.edges - 0.5, 2)[1:-1], np.repeat(tops[state], 2)
+        axes.fill_between(x, top, color=colour(state), linewidth=0, rasterized=tops.size > 600)
     axes.set_ylim(0, 1)
 
 

@@ -10,7 +10,8 @@ from emfit.report.plots.variables import Variable
 
 _MOST_BUCKETS = 600
 MOST_SEQUENCES = 40  # that can be marked off
-_MOST_POINTS = 2000  # besides each bucket's extremes
+_MOST_POINTS = 2000  # that are all drawn
+_SAMPLED_POINTS = 1200  # of a longer series, besides each bucket's extremes
 
 
 class Timeline:
@@ -50,7 +51,8 @@ class Timeline:
         self.chances[:, buckets[firsts]] += np.add.reduceat(chances[:, :rows], firsts, axis=1)
         cells = states[:rows].astype(np.intp) * self.visits.shape[1] + buckets
         self.visits += np.bincount(cells, minlength=self.visits.size).reshape(self.visits.shape)
-        drawn = np.flatnonzero(self._rng.random(rows) < _MOST_POINTS / self.length)
+        rate = _SAMPLED_POINTS / self.length if self.thinned else 1.0
+        drawn = np.flatnonzero(self._rng.random(rows) < rate)
         for variable, points in self._points.items():
             values = chunk.by_row(variable.values(chunk))[:rows]
             kept = np.union1d(drawn, _extremes(values, firsts))
