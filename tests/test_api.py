@@ -93,6 +93,8 @@ def test_symbols_in_a_list_or_a_series():
     assert fit.impute(["b", "b", None, "b"]).tolist() == list("bbbb")
     assert fit.impute(pd.Series(["a", None, "a"], index=list("xyz"))).to_dict() == dict.fromkeys("xyz", "a")
     assert set(fit.sample(50, seed=0).x1) == {"a", "b"}
+    answers = pd.Series([True, True, False, None], name="yes")
+    assert emfit.mix(answers, k=1).impute(answers).tolist() == [True, True, False, True]
 
 
 def test_a_chain_remembers_its_time_column_and_takes_a_bare_array(nile):

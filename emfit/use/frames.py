@@ -112,5 +112,7 @@ def _filled(cells: "pd.Series[Any]", fills: Floats, symbols: tuple[str, ...] | N
     gaps, numeric = ~np.isnan(fills), cells.dtype.kind in "fiu"
     fills_as_cells = fills[gaps] if symbols is None else np.array(symbols, object)[fills[gaps].astype(int)]
     whole = cells.to_numpy(float, copy=True, na_value=np.nan) if numeric else cells.to_numpy(object, copy=True)
+    if symbols and pd.api.types.infer_dtype(cells) == "boolean":
+        fills_as_cells = np.char.lower(fills_as_cells.astype(str)) == "true"
     whole[gaps] = pd.to_numeric(fills_as_cells) if numeric else fills_as_cells
     return whole
