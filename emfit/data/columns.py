@@ -149,6 +149,7 @@ class Symbols:
     ) -> None:
         self.name, self._is_missing, self._limit, self._known = name, is_missing, limit, known
         self.codes = {symbol: code for code, symbol in enumerate(known or ())}
+        self._by_appearance = {spelling.appearance(symbol): code for symbol, code in self.codes.items()}
         self.observed = 0
 
     def read(self, block: Block) -> Ints:
@@ -170,8 +171,11 @@ class Symbols:
             return self.codes[word]
         if self._is_missing(word):
             return -1
+        if (looks := spelling.appearance(word)) in self._by_appearance:
+            return self._by_appearance[looks]
         if self._known is None:
-            return self.codes.setdefault(word, len(self.codes))
+            self._by_appearance[looks] = self.codes[word] = len(self.codes)
+            return self.codes[word]
         # 1.0 for 1, and TRUE for True, are what a trip through another program makes of them.
         alike = [code for symbol, code in self.codes.items() if _essence(symbol) == _essence(word)]
         return alike[0] if len(alike) == 1 else -2

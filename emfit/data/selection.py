@@ -1,6 +1,7 @@
 """Which columns are used, and as what. A column's first cells suggest its type, and the whole of it decides."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -163,6 +164,8 @@ def select(found: list[Candidate], table: Table, request: Request, reading: Read
     selection.counts = [reader.name for reader in numbers if reader.is_whole and 0 <= reader.least < np.inf]
     if not request.columns:
         selection.notices = _group_codes(numbers, selection.chosen, request.sequential)
+    if not request.keep_rows:
+        selection.notices += [notice for one in selection.chosen for notice in _similar_symbols(one.column)]
     if request.sequential and not reading.time:
         selection.notices += _falling([c.reader for c in found if c not in used and isinstance(c.reader, Numbers)])
     return selection
@@ -181,6 +184,20 @@ def _choose(candidate: Candidate, table: Table, request: Request, stay_numbers: 
         levels = sorted(reader.few)
         return Chosen(Column(shown, tuple(reader.few[level] for level in levels)), name, levels=np.array(levels))
     return Chosen(Column(shown), name)
+
+
+def _similar_symbols(column: Column) -> list[Notice]:
+    """Such as "Yes" and "yes." among a few answers. Short codes such as Aa and aa differ on purpose."""
+    seen: dict[str, str] = {}
+    for symbol in column.symbols if column.symbols and len(column.symbols) <= 100 else ():
+        other = seen.setdefault(unicodedata.normalize("NFKC", symbol).casefold().rstrip("."), symbol)
+        if other != symbol and len(symbol) > 2:
+            message = (
+                f"Column {quoted(column.name)} has both {quoted(other)} and {quoted(symbol)}, "
+                "which count as different symbols. If they mean the same, spell them alike."
+            )
+            return [Notice("similar_symbols", message)]
+    return []
 
 
 def _falling(skipped: list[Numbers]) -> list[Notice]:

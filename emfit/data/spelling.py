@@ -1,6 +1,7 @@
 """How people write numbers and missing values."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -46,6 +47,16 @@ def value_of(cell: str) -> float | None:
     """The value of a plainly written number, with either decimal mark."""
     plain = cell.replace(",", ".")
     return float(plain) if _PLAIN.fullmatch(plain) else None
+
+
+def plain_spaces(text: str) -> str:
+    """Text from a web page or a word processor has other spaces, which look the same."""
+    return re.sub("[\u00a0\u2000-\u200a\u202f\u3000]", " ", text)
+
+
+def appearance(word: str) -> str:
+    """Equal for words that differ only in ways that cannot be seen."""
+    return word if word.isascii() else plain_spaces(unicodedata.normalize("NFC", word))
 
 
 def natural(word: str) -> tuple[bool, float, str, str]:

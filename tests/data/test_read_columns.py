@@ -72,6 +72,13 @@ def test_a_models_symbols_keep_their_order(read, refusal):
     assert "line 3, column 's': '01'" in refusal("s,x\nb,1\n01,2\n", columns=columns)
 
 
+def test_symbols_that_look_the_same_are_one_and_near_ones_are_pointed_out(read):
+    same = read(table(drink=["café noir", "cafe\u0301\u00a0noir", "tea"]), "mix", name="t.csv", header=1)
+    assert (same.columns["drink"], same.prepared.notices) == (["café noir", "café noir", "tea"], ())
+    near = read(table(answer=["Yes", "no", "yes"]), "mix").prepared
+    assert (near.columns[0].symbols, near.notices[0].code) == (("Yes", "no", "yes"), "similar_symbols")
+
+
 def test_too_many_symbols(refusal, monkeypatch):
     monkeypatch.setattr(limits, "SYMBOLS", 30)
     assert "line 32" in refusal(table(x=range(40), y=X), columns=(Wanted("x", "symbol"),))

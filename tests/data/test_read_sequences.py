@@ -8,7 +8,9 @@ SYMBOLS = list("abbabaaabbbabaab")
 WORDS = [{"a": "rainy", "b": "晴れ"}[symbol] for symbol in SYMBOLS]
 
 
-@pytest.mark.parametrize("separator", ["", " ", "  ", "\t", ",", ", ", ";", "、", "，", "\n", "\r\n"])
+@pytest.mark.parametrize(
+    "separator", ["", " ", "  ", "\t", ",", ", ", ";", "、", "，", "\u00a0", "\u3000", "\n", "\r\n"]
+)
 @pytest.mark.parametrize("symbols", [SYMBOLS, WORDS, list("0110100011101001"), list("晴雨雨晴晴晴雨晴")])
 def test_one_sequence(read, separator, symbols):
     result = read("# note\n" + separator.join(symbols) + "\n\n", "hmm")

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from emfit.data.options import Reading, Request
-from emfit.data.spelling import Missing, is_number, is_whole, mostly_numbers
+from emfit.data.spelling import Missing, is_number, is_whole, mostly_numbers, plain_spaces
 from emfit.data.tables import sequences
 from emfit.data.tables.base import Table, quoted
 from emfit.data.tables.delimited import delimited
@@ -27,7 +27,7 @@ def filled_lines(file: File) -> list[str]:
 
 def symbol_separator(lines: list[str], reading: Reading) -> str:
     """What lies between the symbols of a sequence file."""
-    text = "\n".join(lines)
+    text = plain_spaces("\n".join(lines))
     if reading.delimiter:
         return reading.delimiter
     decimal_commas = re.search(r"[0-9],[0-9]+[ \t;]+-?[0-9]+,[0-9]", text) or reading.decimal == ","
@@ -82,7 +82,7 @@ def text_table(file: File, request: Request, reading: Reading) -> Table:
         return delimited(file, dialect)
     if not request.sequential:
         return by_line if _is_ragged_numbers(dialect) else delimited(file, dialect)
-    if dialect.separator == UNSPLIT and "、" not in file.head and "，" not in file.head:
+    if dialect.separator == UNSPLIT and not re.search("[、，\u3000]|[^0-9]\u00a0", "".join(lines[1:])):
         if _is_one_value_a_line(file, dialect, reading):
             return _one_value_a_line(file, dialect)
     elif _is_table_of_steps(file, dialect):

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from emfit.arrays import Ints
 from emfit.data import arrow, limits
 from emfit.data.arrow import Array
+from emfit.data.spelling import plain_spaces
 from emfit.data.tables.base import Block, Table
 from emfit.data.tables.text import File
 from emfit.errors import EmfitError
@@ -49,8 +50,9 @@ def _pieces(file: File, separator: str, marker: bytes) -> Iterator[bytes]:
     """Pieces that end between symbols, and never inside a line that begins with a marker."""
     held, at_line_start = b"", True
     for whole in file.pieces():
-        if separator == "," and not whole.isascii():
-            whole = whole.replace("、".encode(), b",").replace("，".encode(), b",")
+        if not whole.isascii():
+            whole = plain_spaces(whole.decode()).encode()
+            whole = whole.replace("、".encode(), b",").replace("，".encode(), b",") if separator == "," else whole
         for first in range(0, len(whole), _STEP):
             held += whole[first : first + _STEP]
             last = held.rfind(b"\n") + 1
