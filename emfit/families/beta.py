@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import zeta
+from scipy.special import digamma, expit, zeta
 
 from emfit.arrays import TINY, Bools, Floats, ratio
 from emfit.families.base.continuous import Continuous
@@ -21,6 +21,7 @@ class Beta(Continuous):
     name = "beta"
     support = "numbers between 0 and 1, and neither 0 nor 1 itself"
     ends = (0.0, 1.0)
+    sharpest = 1e12
 
     alphas: Floats = parameter(POSITIVE)
     betas: Floats = parameter(POSITIVE)
@@ -50,7 +51,7 @@ class Beta(Continuous):
             return self.updated(
                 alphas=alphas, betas=summit(lambda betas: cologs - _mean_log(betas, a), b, TINY, 1 / TINY)
             )
-        most = self.allowance(np.exp(logs - np.logaddexp(logs, cologs)))
+        most = self.allowance(expit(logs - cologs))
         a, b = _newton(logs, cologs, most)
         if (over := a + b > most).any():
 
@@ -73,7 +74,12 @@ class Beta(Continuous):
 
     @property
     def peaks(self) -> Floats:
-        return self.alphas / self.sharpness
+        """Where the mean log odds lies. The M-step matches that to the data's even when held at the floor."""
+        return np.asarray(expit(digamma(self.alphas) - digamma(self.betas)))
+
+    @property
+    def centres(self) -> Floats:
+        return (self.alphas / self.sharpness)[:, None]
 
     @property
     def sharpness(self) -> Floats:

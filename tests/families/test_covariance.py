@@ -87,6 +87,14 @@ def test_steps_keep_the_structure_and_the_floor_and_never_lose(name, sizes):
             current, scatter = estimate, scatter * rng.uniform(0.95, 1.05, (3, 1, 1))
 
 
+@every_structure
+def test_a_sum_of_squares_may_round_below_zero(name):
+    scatter, sizes = scatter_of(np.random.default_rng(4), [20, 30, 50])
+    scatter[0], floor = np.diag([-1e-15, 3, -1e-17]), np.full(3, 1e-5)
+    estimate = STRUCTURES[name].estimate(scatter, sizes, np.tile(np.eye(3), (3, 1, 1)), floor)
+    assert headroom(estimate, floor).min() > 0.99
+
+
 def test_equal_volumes_are_exact_on_the_floor():
     sums, sizes, floor = np.array([[0, 9, 30], [40, 1, 20], [5, 60, 90.0]]), np.array([9, 20, 30.0]), np.full(3, 0.3)
     estimate = STRUCTURES["EVI"].estimate(sums[..., None] * np.eye(3), sizes, np.tile(np.eye(3), (3, 1, 1)), floor)

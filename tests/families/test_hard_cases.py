@@ -112,6 +112,15 @@ def test_a_component_on_rounded_ties_stays_at_the_floor_and_is_unsound(family):
     assert height == pytest.approx(stats.norm.pdf(0, scale=0.01 / np.sqrt(12)), rel=0.03)
 
 
+@pytest.mark.parametrize("family", BELLS)
+@pytest.mark.parametrize("value", [0.1, 0.9])
+def test_ties_at_the_edge_of_coarse_data_are_unsound_too(family, value):
+    cells, weights = Cells(np.tile(np.arange(1, 10) / 10, (1, 30))), np.ones(270)
+    block = family_named(family).guess(cells, weights, columns=("x",)).calibrated(cells, weights)
+    block = block.maximize(block.statistics(cells, 1.0 * (cells.values == value)))
+    assert block.collapsed(np.array([30.0])).all()
+
+
 @pytest.mark.parametrize(
     ("family", "parameters"),
     [

@@ -17,7 +17,6 @@ from emfit.families.base.whitening import Whitening
 ABOVE_ZERO = "numbers above 0 (for an exact 0, such as a step without movement, give --na 0 or put a small value)"
 
 _AT_FLOOR = 1.01
-_SHARPEST = 1e12  # beyond this, an M-step would be lost in floating-point rounding
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,6 +24,7 @@ class Continuous(Univariate):
     """A narrow component is a bell at its `peak`, whose standard deviation is `stretch` / √`sharpness`."""
 
     ends: ClassVar[tuple[float, float]] = (0.0, np.inf)  # of the support
+    sharpest: ClassVar[float] = 1e20  # beyond this, an M-step would be lost in floating-point rounding
 
     floor: float = 1e-300  # the least standard deviation
     masses: tuple[float, ...] = ()  # the column's point masses
@@ -50,7 +50,8 @@ class Continuous(Univariate):
     def ceiling(self, peaks: Floats) -> Floats:
         """The sharpness at which components with these peaks are as narrow as the column's rounding."""
         stretch = self.stretch(peaks)
-        return np.asarray(stretch / np.maximum(self.floor, stretch / np.sqrt(_SHARPEST))) ** 2
+        narrowest = np.maximum(self.floor, stretch / np.sqrt(self.sharpest))
+        return np.asarray(np.maximum(stretch / narrowest, 1.0) ** 2)
 
     def allowance(self, peaks: Floats) -> Floats:
         """The M-step's bound. The ceiling moves with the peak, but must not push: the likelihood would fall."""

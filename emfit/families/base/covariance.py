@@ -123,7 +123,7 @@ class Structure:
             return np.maximum(sums, 1e-30 * sizes * floor), np.broadcast_to(floor, sums.shape)
         squares = axes**2
         least = (floor[..., None, :] @ squares)[..., 0, :]
-        noise = 1e-13 * (variances(scatter)[..., None, :] @ squares)[..., 0, :] + 1e-30 * sizes * least
+        noise = 1e-13 * (np.abs(variances(scatter))[..., None, :] @ squares)[..., 0, :] + 1e-30 * sizes * least
         return np.maximum((scatter @ axes * axes).sum(axis=-2), noise), least
 
 
