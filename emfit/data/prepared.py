@@ -1,6 +1,6 @@
 """The way in: `prepare` reads sources once and gives their chunks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 
@@ -21,6 +21,7 @@ from emfit.data.store import Budget, ChunkStore, Shelf
 from emfit.data.tables import tosses
 from emfit.data.tables.base import Table
 from emfit.data.transforms import Transform
+from emfit.data.verdicts import verdicts
 from emfit.errors import EmfitError, Notice
 
 
@@ -33,6 +34,7 @@ class Prepared:
     account: Account
     notices: tuple[Notice, ...]
     spelled: dict[str, str]  # each modelled column's name in `Rows.table`, which may differ in case
+    verdicts: Hashable | None  # equal for files that may be read apart
     _origin: Origin
     _placement: Placement
     _all_sequences: list[str]  # the names, even of those that were left out
@@ -108,6 +110,7 @@ def _finish(
         account=_account(arrangement, selection, request.sequential, shelf.spilled),
         notices=(*selection.notices, *arrangement.notices),
         spelled={one.column.name: one.name for one in chosen},
+        verdicts=verdicts(stage, selection, tables[0]),
         _origin=origin,
         _placement=arrangement.placement(),
         _all_sequences=stage.sequence_names,
