@@ -36,7 +36,7 @@ def mix(data: Source, k: int | str | range | None = None, **options: Any) -> Fit
 
 
 def _fit(command: str, data: Source, **keywords: Any) -> Fit:
-    with open_fit(command, sources_of(data), **keywords) as outcome:
+    with open_fit(command, sources_of(data, TASKS[command].latent.sequential), **keywords) as outcome:
         return Fit.of(outcome.fitted)
 
 

@@ -66,9 +66,10 @@ class Gaussian(Elliptical):
             return None
         from emfit.kernels.gaussian import mixture_pass
 
-        parameters = map(self._as_batch, (log_weights, self.means, self.whitening.whiteners))
+        log_weights, means, whiteners = map(self._as_batch, (log_weights, self.means, self.whitening.whiteners))
         form = {"diagonal": self.whitening.diagonal, "tied": self.structure.tied, "gaps": cells.missing is not None}
-        log_likelihood, *sums = self._unbatched(*mixture_pass(cells.values, weights, *parameters, **form))
+        batched = mixture_pass(cells.values, weights, log_weights, means, whiteners, **form)
+        log_likelihood, *sums = self._unbatched(*batched)
         return log_likelihood, sums[0], tuple(sums)
 
     def maximize(self, sums: Sums) -> Self:

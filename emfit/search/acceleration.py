@@ -1,6 +1,11 @@
-"""SQUAREM (Varadhan and Roland 2008): extrapolate two EM steps, and keep the result only if it is better."""
+"""SQUAREM (Varadhan and Roland 2008): extrapolate two EM steps, and keep the result only if it is better.
 
-from typing import Any
+SQUAREM's one step length suits one slow direction. A run that is still going after a few iterations usually has
+several, so it then leaps by the differences of its last iterations together (Zhou, Alexander and Lange 2011).
+"""
+
+from collections import deque
+from math import prod
 
 import numpy as np
 
@@ -11,59 +16,88 @@ from emfit.parameters import Part
 
 PASSES = 3  # over the data, in one accelerated iteration
 _GROWTH = 4.0
-
-
-class Path:
-    """The first and second differences of one part over two EM steps, in unconstrained coordinates."""
-
-    def __init__(self, *parts: Part) -> None:
-        self.part = parts[0]
-        self.terms: dict[str, tuple[Floats, Floats, Floats]] = {}
-        for name in self.part.free:
-            constraint = self.part.declared()[name].constraint
-            a, b, c = (constraint.unconstrain(getattr(part, name)) for part in parts)
-            self.terms[name] = a, b - a, (c - b) - (b - a)
-
-    def squares(self, order: int) -> Any:
-        """The squared length of a difference, for each model of the batch, free of the data's units."""
-        batch = self.part.shape[:-1]
-        scaled = (term[order] / self.part.unit(name) for name, term in self.terms.items())
-        return sum(np.square(each).reshape(*batch, -1).sum(axis=-1) for each in scaled)
-
-    def at(self, length: Floats) -> Part:
-        """A length of 1 gives the second EM step."""
-        values = {}
-        for name, (origin, first, second) in self.terms.items():
-            t = _aligned(length, origin)
-            values[name] = self.part.declared()[name].constraint.constrain(origin + t * (2 * first + t * second))
-        return self.part.updated(**values).clamped()
+_MEMORY, _FIRST_REMEMBERING = 6, 5  # iterations
 
 
 class Squarem:
-    """A step for the EM loop. It remembers how far each model of the batch may safely leap."""
+    """A step for the EM loop. It learns how far each model of the batch may safely leap."""
 
     def __init__(self) -> None:
         self.limit: Floats = np.array(_GROWTH)
+        self.differences: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
 
     def __call__(self, evaluate: Evaluate[Model], point: Point[Model]) -> Point[Model]:
         plain = evaluate(point.successor)
-        paths = list(map(Path, point.parameters.parts, plain.parameters.parts, plain.successor.parts))
-        first, second = (np.asarray(sum(path.squares(order) for path in paths)) for order in (1, 2))
-        length = np.clip(np.sqrt(ratio(first, second, 1.0)), 1.0, self.limit)
-        parts = iter(paths)
-        leap = point.parameters.transform(lambda _: next(parts).at(length))
+        path = map(_flattened, (point.parameters, plain.parameters, plain.successor))
         # A leap may leave the covariance structure or land somewhere absurd. An EM step mends the first,
         # and the comparison rejects the second.
         with np.errstate(all="ignore"):
-            landed = evaluate(evaluate(leap).successor)
+            target, length = self._leap(*path, units=_units(point.parameters))
+            landed = evaluate(evaluate(_unflattened(point.parameters, target)).successor)
         better = landed.log_likelihood >= plain.log_likelihood
-        grown = np.where(length == self.limit, _GROWTH * self.limit, self.limit)
+        grown = np.where(length >= self.limit, _GROWTH * self.limit, self.limit)
         self.limit = np.where(better, grown, np.maximum(length / _GROWTH, 1.0))
         return _choose(better, landed, plain)
 
+    def _leap(self, origin: Floats, once: Floats, twice: Floats, units: Floats) -> tuple[Floats, Floats]:
+        """Where to leap to, and how many EM steps that is worth."""
+        first, second = once - origin, (twice - once) - (once - origin)
+        self.differences.append((first, second))
+        pace = _norm(first / units)
+        length = np.clip(ratio(pace, _norm(second / units), 1.0), 1.0, self.limit)
+        target = origin + length[..., None] * (2 * first + length[..., None] * second)
+        if len(self.differences) < _FIRST_REMEMBERING:
+            return target, length
+        ahead = self._to_fixed_point(twice - once, units)
+        steps = ratio(_norm(ahead / units), pace)
+        onward = np.vecdot(ahead / units, first / units) > 0  # or else the fixed point is a saddle behind us
+        reach = np.minimum(steps, self.limit)
+        remembered = twice + ahead * ratio(reach, steps)[..., None]
+        return np.where(onward[..., None], remembered, target), np.where(onward, reach, length)
 
-def _aligned(per_model: Any, like: Floats) -> Any:
-    return np.reshape(per_model, np.shape(per_model) + (1,) * (like.ndim - np.ndim(per_model)))
+    def _to_fixed_point(self, step: Floats, units: Floats) -> Floats:
+        """The way from the end of an EM step to where steps vanish, were EM linear as in the remembered differences."""
+        firsts, seconds = (np.stack(each, axis=-2) for each in zip(*self.differences, strict=True))
+        scaled = seconds / units[..., None, :]
+        sizes = _norm(scaled)[..., None] + 1e-100
+        scaled /= sizes
+        gram = scaled @ scaled.mT + 1e-12 * np.eye(len(self.differences))
+        amounts = np.linalg.solve(gram, scaled @ (-step / units)[..., None]) / sizes
+        return np.asarray((amounts * (firsts + seconds)).sum(axis=-2))
+
+
+def _norm(vectors: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.vecdot(vectors, vectors)))
+
+
+def _joined(model: Model, arrays: list[Floats]) -> Floats:
+    batch = model.latent.shape[:-1]
+    return np.concatenate([np.empty((*batch, 0)), *(array.reshape(*batch, -1) for array in arrays)], axis=-1)
+
+
+def _flattened(model: Model) -> Floats:
+    """The free parameters as one vector of unconstrained coordinates for each model of the batch."""
+    free = ((part, name) for part in model.parts for name in part.free)
+    return _joined(model, [part.declared()[name].constraint.unconstrain(getattr(part, name)) for part, name in free])
+
+
+def _units(model: Model) -> Floats:
+    free = ((part, name) for part in model.parts for name in part.free)
+    return _joined(model, [np.full(getattr(part, name).shape, part.unit(name)) for part, name in free])
+
+
+def _unflattened(like: Model, vector: Floats) -> Model:
+    def rebuilt(part: Part) -> Part:
+        nonlocal vector
+        values = {}
+        for name in part.free:
+            shape = getattr(part, name).shape
+            size = prod(shape[vector.ndim - 1 :])
+            values[name] = part.declared()[name].constraint.constrain(vector[..., :size].reshape(shape))
+            vector = vector[..., size:]
+        return part.updated(**values).clamped()
+
+    return like.transform(rebuilt)
 
 
 def _choose(where: Bools, first: Point[Model], second: Point[Model]) -> Point[Model]:
@@ -71,7 +105,7 @@ def _choose(where: Bools, first: Point[Model], second: Point[Model]) -> Point[Mo
         return first if where.all() else second
 
     def choose(a: Floats, b: Floats) -> Floats:
-        return np.where(_aligned(where, a), a, b)
+        return np.where(where.reshape(where.shape + (1,) * (a.ndim - where.ndim)), a, b)
 
     return Point(
         first.parameters.map(choose, second.parameters),

@@ -81,7 +81,7 @@ class Selection:
         return sorted(self.entries.values(), key=self._order)
 
     def _order(self, entry: Entry) -> tuple[bool, float]:
-        return not entry.best.sound, entry.figures[self.criterion]
+        return not entry.best.sound, round(entry.figures[self.criterion], 6)  # of equals, the first tried wins
 
     def _turned(self, k: int) -> bool:
         return bool(self.entries) and k > self.ranked()[0].blank.k + _PATIENCE

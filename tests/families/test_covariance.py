@@ -130,4 +130,4 @@ def test_one_component_gets_its_sample_covariance_in_any_units(name, d):
 def test_names():
     assert [name for name, structure in STRUCTURES.items() if structure.tied] == ["EII", "EEI", "EEE"]
     assert structure_named("Diag") is structure_named("vvi")
-    assert [len(distinct_structures(d, k)) for d, k in [(1, 1), (1, 2), (4, 1), (4, 2)]] == [1, 2, 3, 14]
+    assert [len(distinct_structures(d)) for d in (1, 4)] == [2, 14]

@@ -77,6 +77,8 @@ def text_table(file: File, request: Request, reading: Reading) -> Table:
     has_table_name = file.suffix in (".csv", ".tsv")
     if len(lines) == 1 and not is_table and _is_lone_sequence(lines[0], request.sequential and not has_table_name):
         return by_line
+    if reading.header is None and next(iter(head_lines(file))).strip() in named:
+        reading = replace(reading, header=1)  # a column's name can look like one of its symbols
     dialect = sniff(file, reading)
     if is_table or has_table_name:
         return delimited(file, dialect)

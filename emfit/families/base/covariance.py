@@ -186,8 +186,6 @@ def structure_named(name: str) -> Structure:
         raise UsageError(f"There is no covariance {name!r}. {suggestion(name, [*ALIASES, *STRUCTURES])}") from None
 
 
-def distinct_structures(d: int, k: int = 2) -> list[str]:
-    """The names of the structures that differ from each other on d columns and k components."""
-    if d == 1:
-        return ["VVV"] if k == 1 else ["EEE", "VVV"]
-    return ["VII", "VVI", "VVV"] if k == 1 else list(STRUCTURES)
+def distinct_structures(d: int) -> list[str]:
+    """The names of the structures that differ from each other on d columns."""
+    return ["EEE", "VVV"] if d == 1 else list(STRUCTURES)

@@ -7,6 +7,7 @@ from emfit.cells import Cells
 
 _POINT_MASS_SHARE = 0.05
 _POINT_MASS_PEAK = 10  # times the count of its neighbours
+_HEAP_RATIO = 3
 
 
 def observed(column: Floats) -> Floats:
@@ -27,13 +28,23 @@ def step(column: Floats) -> float:
 
 
 def point_masses(column: Floats, weights: Floats) -> Floats:
-    """The values that are far too common to come from a smooth density, such as exact zeros."""
+    """The values that are far too common to come from a smooth density, such as exact zeros.
+
+    People favour round numbers, which makes heaps that are no groups. A heap is known by the other heaps near it.
+    """
     seen = ~np.isnan(column)
     levels, level_of_row = np.unique(column[seen], return_inverse=True)
     counts = np.bincount(level_of_row, weights[seen], len(levels))
     padded = np.pad(counts, 1)
     neighbours = np.maximum(padded[:-2], padded[2:])
-    return np.extract((counts >= _POINT_MASS_SHARE * counts.sum()) & (counts >= _POINT_MASS_PEAK * neighbours), levels)
+    peaks = np.flatnonzero((counts >= _POINT_MASS_SHARE * counts.sum()) & (counts >= _POINT_MASS_PEAK * neighbours))
+
+    def stands_alone(peak: int) -> bool:
+        low, high = levels[np.searchsorted(np.cumsum(counts), np.array([0.25, 0.75]) * counts.sum())]
+        near = np.abs(levels - levels[peak]) < 0.75 * (high - low)
+        return bool((near & (counts > counts[peak] / _HEAP_RATIO)).sum() <= 1)
+
+    return np.array([levels[peak] for peak in peaks if stands_alone(peak)])
 
 
 def linear_dependencies(cells: Cells) -> dict[int, Floats]:
