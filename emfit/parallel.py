@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from threading import Event
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 Item = TypeVar("Item")
@@ -27,6 +28,9 @@ def available_cores() -> int:
 def threads(count: int | None = None) -> Iterator[None]:
     """Let `ordered_map` use this many threads. BLAS gets one: its rounding depends on how many it has."""
     count = count or available_cores()
+    # Once glibc has seen a block this large freed, it keeps the working arrays of one pass for the next. Otherwise
+    # it may hand them back each time, and faulting them in again can cost as much as the pass.
+    np.empty(30 << 20, dtype=np.uint8)
     with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(count) as pool:
         token = _pool.set((pool, count))
         try:

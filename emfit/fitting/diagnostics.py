@@ -25,7 +25,7 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, stepping: 
         notices.append(Notice("identical_start", message))
     if reason := _unidentifiable(best, sample, twins):
         notices.append(Notice("not_identifiable", reason))
-    if not best.sound and best.sizes is not None:
+    if not best.sound:
         collapsed = np.flatnonzero(model.collapsed(best.sizes)).tolist() or [0]
         searched = "" if start is not None else f" No sound fit with k = {model.k} was found."
         message = (
@@ -66,6 +66,6 @@ def _unidentifiable(best: Candidate, sample: Sample, twins: tuple[int, int] | No
             f"{noun.capitalize()}s {twins[0]} and {twins[1]} cannot be told apart: they are all but the same, so the"
             f" data determines what they share, and not how the rows divide between them. Try k = {model.k - 1}."
         )
-    if best.sizes is not None and best.sizes.min() < 1e-4 * min(1.0, best.sizes.mean()):
+    if best.sizes.min() < 1e-4 * min(1.0, best.sizes.mean()):
         return f"No row belongs to {noun} {best.sizes.argmin()}, so the data says nothing about its parameters."
     return None

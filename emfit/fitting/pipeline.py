@@ -179,7 +179,6 @@ class Job:
             raise EmfitError(f"{self.read.locate(position)}: this row has no chance under --init. Start off 0 and 1.")
 
     def _outcome(self, best: Candidate, start: Model | None, extras: dict[str, Any]) -> Outcome:
-        assert best.sizes is not None
         order = np.arange(best.model.k) if self.options.init else summary.natural_order(best.model, best.sizes)
         sizes = best.sizes[order]
         best = replace(best, model=best.model.components(order), sizes=sizes)
@@ -209,7 +208,6 @@ class Job:
         return found
 
     def _fitted(self, best: Candidate, order: Sequence[int], extras: dict[str, Any], notices: list[Notice]) -> Fitted:
-        assert best.sizes is not None
         report = criteria(best.log_likelihood, self.n, best.model.n_parameters) | {
             "converged": best.converged,
             "iterations": best.iterations,

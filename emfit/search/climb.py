@@ -1,7 +1,7 @@
 """EM runs as the search sees them: candidates that can be ranked, compared and continued."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from emfit.model import Model, stack
 from emfit.parallel import ordered_map
 from emfit.search.acceleration import PASSES, Squarem
 
-_BATCH_CELLS = 1 << 19  # entries × columns × components in one batch: enough to hide Python, and still in cache
+_BATCH_CELLS = 1 << 20  # entries × columns × components in one batch: enough to hide the cost of Python
 _LARGEST_BATCH = 64
 
 
@@ -20,7 +20,7 @@ _LARGEST_BATCH = 64
 class Candidate:
     model: Model
     trace: Sequence[float] = ()  # empty until evaluated
-    sizes: Floats | None = None
+    sizes: Floats = field(default_factory=lambda: np.empty(0))
     sound: bool = True
     converged: bool = False
     votes: int = 0  # the independent starts that led here
@@ -90,8 +90,8 @@ class Climber:
         model = candidates[0].model
         d = len(model.columns)
         size = int(np.clip(_BATCH_CELLS // (max(self.entries, d) * d * model.k), 1, _LARGEST_BATCH))
-        count = -(-len(candidates) // size)
-        batches = [candidates[i::count] for i in range(count)]
+        size -= size % 4 if size > 4 else 0  # a kernel may take four models in one vector
+        batches = [candidates[first : first + size] for first in range(0, len(candidates), size)]
         iterations = cycles if self.stepping.accelerate else cycles * PASSES
         advanced = ordered_map(lambda batch: self._advance(batch, iterations, tolerance), batches)
         return [candidate for batch in advanced for candidate in batch]

@@ -16,6 +16,7 @@ from emfit.search.sampling import Sample
 from emfit.search.space import Space
 
 _TABLE_CELLS = 1 << 19  # in the guesses that are held at once
+_SMALL_CELLS = 6_000  # rows × columns × components
 _CONVINCING_VOTES = 6
 _LARGEST_HEAT = 32  # of starts; progress is reported, and the best kept, between heats
 _MOST_ROUNDS = 16  # with too large a k, ever smaller gains can be found for a long time
@@ -27,11 +28,16 @@ class Effort:
     starts: int = 24  # in each later round
     moves: int = 24  # in each round
     patience: int = 4  # rounds in a row without a gain, where starts disagree
+    elastic: bool = True  # whether a small problem gets more
 
     @staticmethod
     def of(starts: int | None) -> "Effort":
         """The default, or what goes with a number of starts given by the user."""
-        return Effort() if starts is None else Effort(starts, 0, min(starts // 2, 32), 1)
+        return Effort() if starts is None else Effort(starts, 0, min(starts // 2, 32), 1, elastic=False)
+
+    def suited_to(self, cells: int) -> "Effort":
+        """On a small problem starts are cheap, so it takes twice as many to pass for an easy one."""
+        return replace(self, first_starts=2 * self.first_starts) if self.elastic and cells <= _SMALL_CELLS else self
 
 
 class Explorer:
@@ -51,13 +57,14 @@ class Explorer:
     @property
     def unanimous(self) -> bool:
         """Whether nearly every start has ended at the best optimum."""
-        return self.race.best.sound and self.race.best.votes >= 0.8 * self.starts > 0
+        return self.race.best.sound and self.race.best.votes >= 0.85 * self.starts > 0
 
     def explore(self, effort: Effort, hints: Sequence[Model] = ()) -> None:
         """`hints` are good fits of a neighbouring problem: another covariance structure, or one component fewer."""
         if self.blank.k == 1:
             self._enter(self._fresh(1))
             return
+        effort = effort.suited_to(self.space.n * self.blank.k * len(self.blank.columns))
         while self.starts < effort.first_starts:
             self._enter(self._fresh(min(effort.first_starts - self.starts, _LARGEST_HEAT)))
         for hint in hints:

@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from emfit.search.climb import Candidate, Climber
 
 # Each leg's length in accelerated iterations, and the share of the field that runs it.
 LEGS = ((7, 1.0), (12, 0.3), (30, 0.1))
 _LAST_LEG = 100
+_REMEMBERED = 24  # optima
 TOLERANCE = 1e-3  # enough to rank optima; only the winner is taken further
 SAME = 0.01  # log-likelihoods this close are one optimum
 
@@ -19,6 +18,7 @@ class Race:
 
     def __init__(self, climber: Climber) -> None:
         self.climber = climber
+        self._margin = SAME * climber.row_weight
         self.field: list[Candidate] = []
 
     @property
@@ -34,7 +34,7 @@ class Race:
         for cycles, share in legs:
             chosen = [each for each in newcomers if self._unfinished(each)][: max(2, round(share * len(entrants)))]
             newcomers = self._absorb([*(c for c in newcomers if c not in chosen), *self._advance(chosen, cycles)])
-        self.field = self._distinct([*self.field, *newcomers])
+        self.field = self._distinct([*self.field, *newcomers])[:_REMEMBERED]
         if legs is LEGS:
             self._settle()
         margin *= self.climber.row_weight
@@ -47,10 +47,6 @@ class Race:
 
     def _advance(self, candidates: Sequence[Candidate], cycles: int) -> list[Candidate]:
         return self.climber.advance(candidates, cycles, TOLERANCE * self.climber.row_weight)
-
-    @property
-    def _margin(self) -> float:
-        return SAME * self.climber.row_weight
 
     def _unfinished(self, candidate: Candidate) -> bool:
         if not candidate.trace:
@@ -81,12 +77,11 @@ class Race:
 
     def _same(self, a: Candidate, b: Candidate) -> bool:
         """At one optimum, or plainly on the way to it."""
-        gap = abs(a.log_likelihood - b.log_likelihood)
+        gap = abs(a.trace[-1] - b.trace[-1])
         if a.sound != b.sound or not gap < 50 * self._margin:
             return False
         if gap < self._margin / 5:
             return True
-        assert a.sizes is not None
-        assert b.sizes is not None
-        near = np.allclose(np.sort(a.sizes), np.sort(b.sizes), rtol=0.02, atol=0)
-        return near and not (a.converged and b.converged and gap > self._margin)
+        if a.converged and b.converged and gap > self._margin:
+            return False
+        return all(abs(x - y) <= 0.02 * y for x, y in zip(sorted(a.sizes), sorted(b.sizes), strict=True))

@@ -81,18 +81,19 @@ def _draw_rows(rate: float, seed: int, chunks: Sequence[Chunk]) -> Chunk:
     for chunk in chunks:
         used = np.flatnonzero(chunk.counts > 0)
         chances = np.minimum(chunk.counts[used] * rate, 1.0)
-        kept = np.random.default_rng([seed, chunk.offset]).random(len(used)) < chances
+        # A row's draw goes by its position, so that it is the same wherever the data was cut into shards.
+        draws = np.random.Generator(np.random.PCG64(seed).advance(chunk.offset)).random(chunk.entries)
+        kept = draws[used] < chances
         weights = chunk.counts[used[kept]] / chances[kept]
         drawn.append(replace(chunk.pick(used[kept]), weights=None if (weights == 1).all() else weights))
     return join(drawn)
 
 
 def _draw_stretches(length: int, stride: int, chunks: Sequence[Chunk]) -> list[Chunk]:
-    stretches, seen = [], 0
+    stretches = []
     for chunk in chunks:
-        firsts = range(-seen % stride, chunk.rows, stride)
+        firsts = range(-chunk.offset % stride, chunk.rows, stride)
         stretches += [chunk.window(first, min(first + length, chunk.rows)) for first in firsts]
-        seen += chunk.rows
     return stretches
 
 

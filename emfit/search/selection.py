@@ -18,8 +18,8 @@ _PATIENCE = 3  # values of k in a row that fail to improve
 _CONTENDING = 10.0  # a candidate this close to the best criterion gets the full search
 _MOST_CONTENDERS = 4
 # Every candidate gets a quick search first, the quicker when there are many structures to try.
-_SCREEN = Effort(first_starts=12, starts=0, moves=16, patience=1)
-_GLANCE = Effort(first_starts=8, starts=0, moves=6, patience=0)
+_SCREEN = Effort(first_starts=12, starts=0, moves=16, patience=1, elastic=False)
+_GLANCE = Effort(first_starts=8, starts=0, moves=6, patience=0, elastic=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class Selection:
 
     def _screen(self, k: int, alone: bool) -> None:
         effort = self.effort if alone else _SCREEN if len(self.blanks) == 1 else _GLANCE
-        if self.effort.starts == 0:  # the user said how many
+        if not self.effort.elastic:  # the user said how many starts
             effort = self.effort
         for covariance, blank in self.blanks.items():
             self._try(blank.resized(k), covariance, effort, thorough=effort is self.effort)
