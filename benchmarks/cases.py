@@ -1,0 +1,60 @@
+"""Simulated data of a given shape, with the model that it came from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emfit.chunk import Chunk, Local, chunk_rows
+from emfit.latent.chain import simulate
+from emfit.report.model_file import from_dict
+
+
+@dataclass
+class Case:
+    x: np.ndarray  # rows × columns
+    document: dict
+    weights: np.ndarray | None = None
+
+    def __post_init__(self):
+        self.model = from_dict({"format": "emfit-model", "format_version": 1} | self.document).model
+        step, self.chunks = chunk_rows(self.x.shape[1]), []
+        for first in range(0, len(self.x), step):
+            values = np.ascontiguousarray(self.x[first : first + step].T, dtype=float)
+            weights = None if self.weights is None else self.weights[first : first + step]
+            starts = np.zeros(int(first == 0), dtype=np.int64)
+            self.chunks.append(Chunk(self.model.columns, values, weights, starts=starts, offset=first).collapsed())
+
+    def iterate(self):
+        """One E-step and one M-step."""
+        return self.model.evaluate(Local(self.chunks))
+
+
+def _gaussians(components, k, d, covariance, rng):
+    means = rng.normal(0, 4 / d**0.25, (k, d)) if d > 1 else 3.0 * np.arange(k)[:, None]
+    x = rng.standard_normal((len(components), d))
+    x += means[components]
+    block = {"family": "gaussian", "columns": [f"x{j + 1}" for j in range(d)], "covariance": covariance}
+    return x, block | {"means": means.tolist(), "covariances": [np.eye(d).tolist()] * k}
+
+
+def mixture(n, d, k, covariance="full", missing=0.0, weighted=False):
+    rng = np.random.default_rng(0)
+    x, block = _gaussians(rng.integers(k, size=n), k, d, covariance, rng)
+    if missing:
+        x[rng.random(x.shape) < missing] = np.nan
+    document = {"model": "mixture", "k": k, "weights": [1 / k] * k, "emissions": [block]}
+    return Case(x, document, rng.uniform(0.5, 2, n) if weighted else None)
+
+
+def chain(n, k, family="categorical"):
+    rng = np.random.default_rng(0)
+    start, transitions = np.full(k, 1 / k), 0.9 * np.eye(k) + 0.1 * rng.dirichlet(np.ones(k), k)
+    states = simulate(start, transitions, n, rng)
+    if family == "categorical":
+        chances = rng.dirichlet(np.ones(8), k)
+        x = (rng.random((n, 1)) > chances.cumsum(axis=1)[states, :-1]).sum(axis=1, keepdims=True)
+        block = {"family": family, "columns": ["x1"], "symbols": list("abcdefgh"), "probabilities": chances.tolist()}
+    else:
+        x, block = _gaussians(states, k, 1, "full", rng)
+    document = {"model": "hmm", "k": k, "start": start.tolist(), "transitions": transitions.tolist()}
+    return Case(x, document | {"emissions": [block]})

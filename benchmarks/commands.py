@@ -1,0 +1,72 @@
+"""Whole commands, start-up included, beside a script of pandas and the peer's default fit."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import cases
+import pandas as pd
+from peers import fastest
+
+EMFIT = [sys.executable, "-m", "emfit"]
+FAITHFUL = Path(__file__).parent.parent / "sample_data" / "data.csv"
+
+# The likelihood is asked for in one more, untimed run.
+_SCRIPTS = {
+    "gmm": "from sklearn.mixture import GaussianMixture as Model; rows = len(x)",
+    "hmm": "from hmmlearn.hmm import GaussianHMM as Model; rows = 1",
+}
+_SCRIPT = """import sys, pandas
+x = pandas.read_csv(sys.argv[1]).to_numpy()
+{}
+model = Model(int(sys.argv[2]), random_state=0).fit(x)
+print(model.score(x) * rows if sys.argv[3:] else model.means_)
+"""
+
+
+def _run(*words, **environment):
+    done = subprocess.run(list(map(str, words)), env=os.environ | environment, capture_output=True, check=True)
+    return done.stdout
+
+
+def _saved(case, path):
+    pd.DataFrame(case.x, columns=case.model.columns).to_csv(path, index=False, float_format="%.6f")
+    return path
+
+
+def whole_commands():
+    yield "command", "emfit, s", "script, s", "times as fast", "target", "our log-likelihood less theirs"
+    with tempfile.TemporaryDirectory() as folder:
+        table = _saved(cases.mixture(10**6, 5, 6), Path(folder, "table.csv"))
+        series = _saved(cases.chain(10**6, 3, "gaussian"), Path(folder, "series.csv"))
+        for title, command, path, k, target in (
+            ("Old Faithful, k=2", "gmm", FAITHFUL, 2, 1.5),
+            ("a million rows, d=5, k=6", "gmm", table, 6, 2),
+            ("Gaussian HMM, a million steps, 3 states", "hmm", series, 3, 3),
+        ):
+            ours, theirs = [*EMFIT, command, path, "-k", k], [sys.executable, "-c", _SCRIPT.format(_SCRIPTS[command])]
+            lead = json.loads(_run(*ours))["fit"]["log_likelihood"] - float(_run(*theirs, path, k, "score"))
+            a, b = (fastest(lambda words=words: _run(*words), 5) for words in (ours, [*theirs, path, k]))
+            yield title, f"{a:.2f}", f"{b:.2f}", f"{b / a:.1f}", target, f"{lead:+,.3f}"
+
+
+def first_runs():
+    yield "command", "first run, s", "later runs, s"
+    with tempfile.TemporaryDirectory() as folder:
+        table = _saved(cases.mixture(300_000, 5, 6), Path(folder, "table.csv"))
+        series = _saved(cases.chain(300_000, 3, "gaussian"), Path(folder, "series.csv"))
+        for number, (title, words) in enumerate(
+            {
+                "`--help`": ["--help"],
+                "`gmm`, Old Faithful": ["gmm", FAITHFUL, "-k", 2],
+                "`gmm`, 300,000 rows": ["gmm", table, "-k", 6],
+                "`hmm`, 299 steps": ["hmm", FAITHFUL.with_name("seq.txt"), "-k", 3],
+                "`hmm`, 300,000 steps": ["hmm", series, "-k", 3],
+            }.items()
+        ):
+            cache = dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME"), str(Path(folder, f"cache{number}")))
+            times = (fastest(lambda w=words, c=cache: _run(*EMFIT, *w, **c), repeats) for repeats in (1, 3))
+            yield title, *(f"{seconds:.2f}" for seconds in times)

@@ -1,0 +1,89 @@
+"""Seconds per EM iteration of the other libraries, from a given start.
+
+Each is timed through its public interface, as a longer run less a shorter one, so that set-up does not count.
+"""
+
+import logging
+import shutil
+import subprocess
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import mlpack
+import numpy as np
+from hmmlearn import hmm
+from sklearn.mixture import GaussianMixture
+
+warnings.simplefilter("ignore")
+logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+
+
+def fastest(job, repeats=3):
+    def once():
+        began = time.perf_counter()
+        job()
+        return time.perf_counter() - began
+
+    return min(once() for _ in range(repeats))
+
+
+def _per_iteration(fit, more=3):
+    return (fastest(lambda: fit(2 + more), 2) - fastest(lambda: fit(2), 2)) / more
+
+
+def scikit_learn(x, means, covariance):
+    k, d = means.shape
+    precisions = {"full": np.tile(np.eye(d), (k, 1, 1)), "tied": np.eye(d), "diag": np.ones((k, d))}[covariance]
+    start = {"weights_init": np.full(k, 1 / k), "means_init": means, "precisions_init": precisions}
+    settings = {"covariance_type": covariance, "tol": 0, "init_params": "random_from_data"}
+    return _per_iteration(lambda steps: GaussianMixture(k, max_iter=steps, **settings, **start).fit(x))
+
+
+def mlpack_gmm(x, k):
+    settings = {"gaussians": k, "tolerance": 0.0, "kmeans_max_iterations": 1, "no_force_positive": True, "seed": 1}
+    return _per_iteration(lambda steps: mlpack.gmm_train(input_=x.copy(), max_iterations=steps, **settings))
+
+
+_MCLUST = """
+suppressMessages(library(mclust))
+a <- commandArgs(TRUE); n <- as.integer(a[2]); d <- as.integer(a[3]); k <- as.integer(a[4])
+cells <- matrix(readBin(a[1], "double", n * (d + k)), n, byrow = TRUE)
+run <- function(steps) system.time(me(cells[, 1:d], if (d == 1) "V" else "VVV", cells[, d + 1:k],
+    control = emControl(tol = 0, itmax = steps), warn = FALSE))[["elapsed"]]
+cat((min(run(5), run(5)) - min(run(2), run(2))) / 3)
+"""
+
+
+def mclust(x, k):
+    """None where R or mclust is not installed."""
+    if not shutil.which("Rscript"):
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        cells, script = Path(folder, "cells"), Path(folder, "time.R")
+        np.hstack([x, np.random.default_rng(0).dirichlet(np.ones(k), len(x))]).tofile(cells)
+        script.write_text(_MCLUST)
+        done = subprocess.run(["Rscript", script, cells, *map(str, (*x.shape, k))], capture_output=True, text=True)
+    return float(done.stdout) if done.returncode == 0 else None
+
+
+def _hmmlearn(document, implementation, steps=1):
+    block, k = document["emissions"][0], document["k"]
+    settings = {"n_iter": steps, "tol": -np.inf, "init_params": "", "implementation": implementation}
+    if block["family"] == "categorical":
+        model = hmm.CategoricalHMM(k, n_features=len(block["symbols"]), **settings)
+        model.emissionprob_ = np.array(block["probabilities"])
+    else:
+        model = hmm.GaussianHMM(k, **settings)
+        model.means_, model.covars_ = np.array(block["means"]), np.diagonal(block["covariances"], axis1=1, axis2=2)
+    model.startprob_, model.transmat_ = np.array(document["start"]), np.array(document["transitions"])
+    return model
+
+
+def hmmlearn(x, document, implementation):
+    return _per_iteration(lambda steps: _hmmlearn(document, implementation, steps).fit(x), more=2)
+
+
+def hmmlearn_viterbi(x, document):
+    return fastest(lambda: _hmmlearn(document, "log").decode(x))

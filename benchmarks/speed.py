@@ -1,0 +1,175 @@
+"""Print the tables of docs/performance.md. Run it on a quiet machine.
+
+uv run --group bench python benchmarks/speed.py [TABLE ...]
+"""
+
+import sys
+import tracemalloc
+
+import cases
+import commands
+import numpy as np
+import peers
+from peers import fastest
+
+from emfit.kernels.compiler import lean_kernel
+from emfit.kernels.simd import LANES, splat, total
+from emfit.latent.chain import viterbi
+from emfit.parallel import threads
+
+MIXTURES = {(2**20, 1, 3): 60, (2**20, 2, 5): 50, (2**18, 10, 8): 15, (2**16, 32, 16): 6}  # and their targets
+CHAINS = {(10**6, 2): 5, (10**6, 4): 5, (200_000, 16): 8, (50_000, 64): 10}
+
+
+def seconds(job, count=1):
+    with threads(count):
+        job()
+        return fastest(job, 15)
+
+
+def peer(function, *arguments):
+    with threads(1):  # which holds BLAS to one thread too
+        return function(*arguments)
+
+
+def beside(theirs, ours):
+    return "not installed" if theirs is None else f"{theirs * 1e3:,.0f} ({theirs / ours:.1f}×)"
+
+
+def mixture_name(n, d, k):
+    return f"n={n:,}, d={d}, k={k}"
+
+
+def chain_name(n, k):
+    return f"{n:,} steps, {k} states"
+
+
+def means(case):
+    return case.model.blocks[0].means
+
+
+def mixtures():
+    yield "full covariance", "emfit, ms", "scikit-learn", "target", "mlpack", "mclust"
+    for shape, target in MIXTURES.items():
+        case = cases.mixture(*shape)
+        ours = seconds(case.iterate)
+        first = beside(peer(peers.scikit_learn, case.x, means(case), "full"), ours)
+        others = (beside(peer(other, case.x, shape[2]), ours) for other in (peers.mlpack_gmm, peers.mclust))
+        yield mixture_name(*shape), f"{ours * 1e3:.1f}", first, f"{target}×", *others
+
+
+def chains():
+    yield "8 symbols", "emfit, ms", "hmmlearn, scaling", "target", "hmmlearn, default"
+    for shape, target in CHAINS.items():
+        case = cases.chain(*shape)
+        ours = seconds(case.iterate)
+        scaling, logs = (beside(peer(peers.hmmlearn, case.x, case.document, way), ours) for way in ("scaling", "log"))
+        yield chain_name(*shape), f"{ours * 1e3:.1f}", scaling, f"{target}×", logs
+
+
+def other_paths():
+    yield "path", "shape", "emfit, ms", "peer"
+    for shape in (2**20, 2, 5), (2**18, 10, 8):
+        complete = cases.mixture(*shape)
+        theirs = {c: peer(peers.scikit_learn, complete.x, means(complete), c) for c in ("full", "diag", "tied")}
+        for path, options in {
+            "diagonal": {"covariance": "diag"},
+            "tied": {"covariance": "tied"},
+            "weights": {"weighted": True},
+            "10% of cells missing": {"missing": 0.1},
+        }.items():
+            ours = seconds(cases.mixture(*shape, **options).iterate)
+            yield (
+                path,
+                mixture_name(*shape),
+                f"{ours * 1e3:.1f}",
+                beside(theirs[options.get("covariance", "full")], ours),
+            )
+    case = cases.chain(10**6, 3, "gaussian")
+    ours, theirs = seconds(case.iterate), peer(peers.hmmlearn, case.x, case.document, "scaling")
+    yield "Gaussian HMM", chain_name(10**6, 3), f"{ours * 1e3:.1f}", beside(theirs, ours)
+    for shape in CHAINS:
+        case = cases.chain(*shape)
+        arguments = case.model.latent.start, case.model.latent.transitions, case.chunks, case.model.log_density
+        ours = seconds(lambda arguments=arguments: list(viterbi(*arguments)))
+        theirs = peer(peers.hmmlearn_viterbi, case.x, case.document)
+        yield "Viterbi", chain_name(*shape), f"{ours * 1e3:.1f}", beside(theirs, ours)
+
+
+def _working_megabytes(case):
+    with threads(1):
+        tracemalloc.start()
+        case.iterate()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    return f"{peak / 1e6:.2f}"
+
+
+def growth():
+    yield "shape", "time at 10× the rows", "working MB", "at 10× the rows", "two threads", "at 10× the rows"
+    shapes = [(mixture_name, cases.mixture, s) for s in MIXTURES] + [(chain_name, cases.chain, s) for s in CHAINS]
+    for name, make, (n, *rest) in shapes:
+        pair = make(n, *rest), make(10 * n, *rest)
+        one, two = ([seconds(case.iterate, count) for case in pair] for count in (1, 2))
+        gains = (f"{a / b:.2f}×" for a, b in zip(one, two, strict=True))
+        yield name(n, *rest), f"{one[1] / one[0]:.1f}×", *map(_working_megabytes, pair), *gains
+
+
+@lean_kernel
+def _multiply_add(rounds, x):
+    """Ten independent chains of fused multiply-adds, all in registers."""
+    y = splat(x)
+    a, b, c, d, e, f, g, h, i, j = y, y + 1.0, y + 2.0, y + 3.0, y + 4.0, y + 5.0, y + 6.0, y + 7.0, y + 8.0, y + 9.0
+    for _ in range(rounds):
+        a, b, c, d, e = a * y + y, b * y + y, c * y + y, d * y + y, e * y + y
+        f, g, h, i, j = f * y + y, g * y + y, h * y + y, i * y + y, j * y + y
+    return total(a + b + c + d + e + f + g + h + i + j)
+
+
+def share_of_peak():
+    peak = 20 * LANES * 10**7 / seconds(lambda: _multiply_add(10**7, 0.5))
+    yield "kernel", "shape", "flops a row", "GFLOP/s", f"share of the peak, {peak / 1e9:.0f} GFLOP/s"
+
+    def row(kernel, name, flops, rows, job):
+        rate = flops * rows / seconds(job)
+        return kernel, name, f"{flops:,.0f}", f"{rate / 1e9:.1f}", f"{rate / peak:.0%}"
+
+    for n, d, k in MIXTURES:  # an exponential counts as 30 flops
+        yield row("full", mixture_name(n, d, k), k * (2 * d * d + 8 * d + 35), n, cases.mixture(n, d, k).iterate)
+    n, d, k = 2**18, 10, 8
+    case, name = cases.mixture(n, d, k), mixture_name(n, d, k)
+    shares = np.full((k, case.chunks[0].rows), 1 / k)
+    for kernel, flops, job in (
+        ("diagonal", k * (9 * d + 35), cases.mixture(n, d, k, "diag").iterate),
+        ("tied", k * (9 * d + 35) + 2.5 * d * d + 7 * d, cases.mixture(n, d, k, "tied").iterate),
+        (
+            "missing cells",
+            k * (2 * d * d + 8 * d + 35 + 0.65 * 2 * d * d + 40),
+            cases.mixture(n, d, k, missing=0.1).iterate,
+        ),
+        ("log-densities", k * (d * d + 3 * d + 2), lambda: [case.model.log_density(c).shape for c in case.chunks]),
+        (
+            "moments",
+            k * (d * d + 5 * d + 1),
+            lambda: [case.model.statistics(c, shares[:, : c.rows]) for c in case.chunks],
+        ),
+    ):
+        yield row(kernel, name, flops, n, job)
+    for n, k in CHAINS:
+        yield row("forward-backward", chain_name(n, k), 6 * k * k + 8 * k, n, cases.chain(n, k).iterate)
+    for n, k in (10**6, 4), (50_000, 64):
+        case = cases.chain(n, k)
+        arguments = case.model.latent.start, case.model.latent.transitions, case.chunks, case.model.log_density
+        yield row("Viterbi", chain_name(n, k), 2 * k * k, n, lambda arguments=arguments: list(viterbi(*arguments)))
+
+
+TABLES = [mixtures, chains, other_paths, commands.whole_commands, commands.first_runs, growth, share_of_peak]
+
+if __name__ == "__main__":
+    for table in TABLES:
+        if table.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            print(f"\n{table.__name__}\n")
+            for number, cells in enumerate(table()):
+                print("|", " | ".join(map(str, cells)), "|", flush=True)
+                if number == 0:
+                    print("|" + " --- |" * len(cells))
