@@ -18,10 +18,6 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
-from numba.core.serialize import dumps
-from numba.misc.appdirs import user_cache_dir
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -55,6 +51,9 @@ class _DiskCache(NullCache):  # type: ignore[misc]
 
     numba's own cache misses a change to a helper in another file, fails where no folder is writable, and has an
     index that processes starting together can mix up. It also loads the whole compiler before it reads a file.
+
+    This leans on numba's internals. They are imported where they are used, and whatever goes wrong there costs only
+    the cache.
     """
 
     def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
@@ -63,21 +62,36 @@ class _DiskCache(NullCache):  # type: ignore[misc]
         self.version = _sources_digest(self.source)  # taken now, as the files may be upgraded before the first call
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):
+            if loaded := self._load(signature, context):
+                return loaded
+        _announce()
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(Exception):
+            self._save(signature, result)
+
+    def _load(self, signature: Any, context: Any) -> Any:
+        from numba.core.compiler import CompileResult
+        from numba.core.runtime import rtsys
+
         name = self._file_name(signature, context.codegen())
-        for folder in _folders(self.source):
+        for folder in _folders(self.source, writing=False):
             with suppress(OSError, zlib.error):  # compressed for the checksum: damaged code must not run
                 payload = pickle.loads(zlib.decompress((folder / name).read_bytes()))
                 if self.allocates:
                     rtsys.initialize(context)
                 return CompileResult._rebuild(context, *payload)
-        _announce()
         return None
 
-    def save_overload(self, signature: Any, result: Any) -> None:
+    def _save(self, signature: Any, result: Any) -> None:
+        from numba.core.serialize import dumps
+
         if result.library.has_dynamic_globals:  # addresses that hold in this process only
             return
         name, content = self._file_name(signature, result.codegen), zlib.compress(dumps(result._reduce()))
-        for folder in _folders(self.source):
+        for folder in _folders(self.source, writing=True):
             with suppress(OSError):
                 _write(folder / name, content)
                 self._discard_older()
@@ -113,20 +127,23 @@ def _sources_digest(source: Path) -> str:
     return _digest(b"".join(path.read_bytes() for path in sorted(paths)))
 
 
-def _folders(source: Path) -> Iterator[Path]:
+def _folders(source: Path, writing: bool) -> Iterator[Path]:
     """Where compiled code may be kept, best first."""
+    from numba.misc.appdirs import user_cache_dir
+
     yield Path(numba.config.CACHE_DIR or source / "__pycache__")
     if (personal := Path(user_cache_dir("emfit", appauthor=False))).is_absolute():
         yield personal
     with suppress(OSError):
-        yield _private_folder()
+        yield _private_folder(create=writing)
 
 
-def _private_folder() -> Path:
+def _private_folder(create: bool) -> Path:
     """A temporary folder that no other user can write to: what is in it gets executed."""
     user = os.getuid() if hasattr(os, "getuid") else None  # Windows has a temporary folder for each user
     folder = Path(tempfile.gettempdir()) / f"emfit-kernels-{user or 0}"
-    folder.mkdir(mode=0o700, exist_ok=True)
+    if create:
+        folder.mkdir(mode=0o700, exist_ok=True)
     found = folder.lstat()
     if user is not None and (found.st_uid != user or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077):
         raise PermissionError(f"{folder} is not private")

@@ -67,6 +67,7 @@ def test_runs_started_together_fill_the_cache_and_an_upgraded_helper_renews_it(s
     (tmp_path / "install" / "neighbour.py").write_text(HELPER.format(50))
     assert output(start()) == NOTICE + "[100, 100] inf\n"
     assert len(list(tmp_path.rglob("*.kernel"))) == 2
+    assert not any((tmp_path / "temp").iterdir())
 
 
 @posix
@@ -83,7 +84,7 @@ def double(x):
 
 
 def test_a_damaged_file_is_replaced(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiler, "_folders", lambda source: [tmp_path])
+    monkeypatch.setattr(compiler, "_folders", lambda source, writing: [tmp_path])
     assert compiler.kernel(double)(2) == 4
     (saved,) = tmp_path.iterdir()
     content = saved.read_bytes()
@@ -97,9 +98,19 @@ def test_a_damaged_file_is_replaced(tmp_path, monkeypatch):
     assert fresh.stats.cache_hits
 
 
+@pytest.mark.parametrize("internal", ["_rebuild", "_reduce"])
+def test_a_numba_with_other_internals_costs_only_the_cache(internal, tmp_path, monkeypatch):
+    monkeypatch.setattr(compiler, "_folders", lambda source, writing: [tmp_path])
+    monkeypatch.delattr(f"numba.core.compiler.CompileResult.{internal}")
+    for _ in range(2):
+        fresh = compiler.kernel(double)
+        assert fresh(2) == 4
+        assert not fresh.stats.cache_hits
+
+
 def test_kernels_work_with_nowhere_to_write(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
-    monkeypatch.setattr(compiler, "_folders", lambda source: [tmp_path / "file" / "folder"])
+    monkeypatch.setattr(compiler, "_folders", lambda source, writing: [tmp_path / "file" / "folder"])
     assert compiler.kernel(double)(2) == 4
 
 
@@ -107,11 +118,12 @@ def test_kernels_work_with_nowhere_to_write(tmp_path, monkeypatch):
 @pytest.mark.parametrize("fault", ["open to others", "a link", "another user's"])
 def test_a_temporary_folder_that_is_not_private_is_refused(fault, tmp_path, monkeypatch):
     monkeypatch.setattr(compiler.tempfile, "gettempdir", lambda: str(tmp_path))
-    folder = compiler._private_folder()
+    folder = compiler._private_folder(create=True)
     if fault == "open to others":
         folder.chmod(0o777)
     elif fault == "a link":
         folder.symlink_to(folder.rename(tmp_path / "elsewhere"))
     else:
         monkeypatch.setattr(os, "getuid", lambda: folder.stat().st_uid + 1)
-    assert not any(place.parent == tmp_path for place in compiler._folders(tmp_path / "source"))
+    for writing in False, True:
+        assert not any(place.parent == tmp_path for place in compiler._folders(tmp_path / "source", writing))
