@@ -1,6 +1,7 @@
 """Where a command's result goes."""
 
 import codecs
+import errno
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -50,8 +51,13 @@ class Output:
             return
         if self.to_terminal:
             self.progress.close()
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
+        try:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        except OSError as error:
+            if sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename:
+                raise BrokenPipeError from None  # Windows reports a closed pipe as an invalid argument
+            raise
 
     @contextmanager
     def text(self) -> Iterator[TextIO]:

@@ -44,15 +44,18 @@ async def _serve(address: str = "", threads: str = "1", memory: str = "0") -> No
     await node.finished()
 
 
-def _follow_parent(folder: str) -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _follow_parent(pipe: int, folder: str) -> None:
+    os.read(pipe, 1)
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
 
 
 def main(folder: str, *arguments: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # an interrupted fit still scores its last parameters
-    threading.Thread(target=_follow_parent, args=[folder], daemon=True).start()
+    # On Windows a library that looks at standard input as it loads would hang behind a read that is waiting there.
+    pipe = os.dup(sys.stdin.fileno())
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
+    threading.Thread(target=_follow_parent, args=[pipe, folder], daemon=True).start()
     with dask.config.set({**_SETTINGS, "temporary-directory": folder}):
         asyncio.run(_serve(*arguments))
 

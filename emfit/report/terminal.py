@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TextIO
@@ -24,6 +25,14 @@ def is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty()
 
 
+def _obeys_escape_codes() -> bool:
+    if sys.platform == "win32":
+        from rich.console import detect_legacy_windows
+
+        return not detect_legacy_windows()
+    return os.environ.get("TERM") != "dumb"
+
+
 @dataclass(frozen=True)
 class Screen:
     """By default, a text file."""
@@ -37,7 +46,7 @@ class Screen:
         width = int(columns) if (columns := os.environ.get("COLUMNS", "")).isdecimal() else 0
         with suppress(OSError, ValueError):
             width = width or os.get_terminal_size(stream.fileno()).columns
-        coloured = is_terminal(stream) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        coloured = is_terminal(stream) and not os.environ.get("NO_COLOR") and _obeys_escape_codes()
         return cls(max(width or cls.width, _NARROWEST), stream.encoding or cls.encoding, coloured)
 
     def carries(self, text: str) -> bool:

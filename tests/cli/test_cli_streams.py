@@ -1,10 +1,12 @@
 """What goes to which stream or file."""
 
+import errno
 import json
 import os
 import shutil
 import signal
 import stat
+import sys
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +15,9 @@ import pytest
 
 from emfit import api
 from emfit.atomic import atomic_write
+from emfit.cli.output import Output
 from emfit.report.iterations import iteration_lines
+from emfit.report.progress_bar import ProgressBar
 from emfit.search.optimum import Search
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs links, permissions or FIFOs")
@@ -47,6 +51,15 @@ def test_a_file_gets_what_a_pipe_would(run):
 
 def test_quiet_keeps_warnings(run, samples):
     assert run("coin -q", samples / "three_coins.txt").stderr.startswith("Warning: ")
+
+
+@pytest.mark.parametrize(("platform", "kind"), [("win32", BrokenPipeError), ("darwin", OSError)])
+def test_an_invalid_argument_is_a_closed_pipe_on_windows_only(platform, kind, monkeypatch):
+    output = Output(None, None, quiet=True, verbose=False, progress=ProgressBar(enabled=False))
+    monkeypatch.setattr(sys, "platform", platform)
+    with pytest.raises(kind) as caught, output.binary():
+        raise OSError(errno.EINVAL, "Invalid argument")
+    assert caught.type is kind
 
 
 def test_the_log_thins_out():
