@@ -38,6 +38,10 @@ class Candidate:
         """Higher is better: any sound fit beats any collapsed one. Rounding error breaks no ties."""
         return self.sound, round(self.log_likelihood, 9)
 
+    def resembles(self, other: "Candidate", within: float) -> bool:
+        """Whether the components, in whatever order, have about the same sizes."""
+        return all(abs(a - b) <= within * b for a, b in zip(sorted(self.sizes), sorted(other.sizes), strict=True))
+
 
 @dataclass(frozen=True)
 class Stepping:

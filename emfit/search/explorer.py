@@ -59,6 +59,18 @@ class Explorer:
         """Whether nearly every start has ended at the best optimum."""
         return self.race.best.sound and self.race.best.votes >= 0.85 * self.starts > 0
 
+    @property
+    def contenders(self) -> list[Candidate]:
+        """The best, and those so close behind that other rows might rank them first."""
+        sound, log_likelihood = self.race.best.rank
+        cutoff = sound, log_likelihood - 0.3 * np.sqrt(self.space.n) * self.sample.row_weight
+        return [candidate for candidate in self.race.field if candidate.rank >= cutoff]
+
+    @property
+    def decided(self) -> bool:
+        """Whether a larger sample could hardly change the winner."""
+        return self.unanimous or (self.race.best.votes >= _CONVINCING_VOTES and len(self.contenders) == 1)
+
     def explore(self, effort: Effort, hints: Sequence[Model] = ()) -> None:
         """`hints` are good fits of a neighbouring problem: another covariance structure, or one component fewer."""
         if self.blank.k == 1:
@@ -92,7 +104,7 @@ class Explorer:
         self.race.enter(entrants, legs=((3, 1.0), (8, 0.25)))
 
     def _patience(self, effort: Effort) -> int:
-        if self.unanimous:
+        if self.unanimous or (self.decided and not self.sample.whole):
             return min(effort.patience, 1)
         return min(effort.patience, 2) if self.race.best.votes >= _CONVINCING_VOTES else effort.patience
 

@@ -38,9 +38,9 @@ class Search:
         size = max(self.sampler.base_size, 1 << (20 * blank.k * len(blank.columns)).bit_length())
         explorer = first = self._explorer(blank, self.sampler.sample(size), rng)
         first.explore(effort, hints)
-        if not (first.sample.whole or first.unanimous) and effort.patience:
+        if not (first.sample.whole or first.decided) and effort.patience:
             explorer = self._explorer(blank, self.sampler.sample(_WIDER * size), rng)
-            explorer.adopt(first.race.field[: 2 * _CONTENDERS])
+            explorer.adopt(first.contenders[: 2 * _CONTENDERS])
             explorer.improve(replace(effort, starts=0, moves=effort.moves // 3, patience=1))
         best = explorer.race.best if explorer.sample.whole else self._on_all_rows(explorer, first.sample, effort)
         return Optimum(best, first.starts, first.unanimous)
@@ -79,9 +79,7 @@ class Search:
         blank, weight = explorer.blank, self.sampler.weight
         noise = blank.n_parameters * weight / explorer.space.n  # what a sample's fit may fall short by, and more
         race = Race(self._climber())
-        leaders = explorer.race.field[:_CONTENDERS]
-        cutoff = leaders[0].log_likelihood - 3 * np.sqrt(explorer.space.n) * explorer.sample.row_weight / 10
-        self._contest(race, [leader for leader in leaders if leader.log_likelihood >= cutoff], noise)
+        self._contest(race, explorer.contenders[:_CONTENDERS], noise)
         for _ in range(blank.k - 1 if effort.moves else 0):
             scout = Explorer(blank, self.sampler.enriched(small, race.best.model), self.stepping, explorer.rng)
             scout.births(race.best.model, min(2 * blank.k + 4, effort.moves))
@@ -95,6 +93,8 @@ class Search:
         scored = race.climber.advance([carried(candidate) for candidate in candidates], 0, 0)
         best = max([*scored, *race.field], key=lambda candidate: candidate.rank)
         close = [each for each in scored if each.rank >= (best.sound, best.log_likelihood - noise)]
+        if race.field:  # most births end as the leader did, and need not be run to show it
+            close = [each for each in close if each.rank > race.best.rank or not each.resembles(race.best, 0.2)]
         gained = bool(close) and race.enter(close, legs=((2, 1.0), (6, 0.5)), margin=1.0)
         self.latest = race.best
         return gained

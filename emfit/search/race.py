@@ -8,6 +8,7 @@ from emfit.search.climb import Candidate, Climber
 # Each leg's length in accelerated iterations, and the share of the field that runs it.
 LEGS = ((7, 1.0), (12, 0.3), (30, 0.1))
 _LAST_LEG = 100
+_FAR_BEHIND = 30.0
 _REMEMBERED = 24  # optima
 TOLERANCE = 1e-3  # enough to rank optima; only the winner is taken further
 SAME = 0.01  # log-likelihoods this close are one optimum
@@ -51,8 +52,17 @@ class Race:
     def _unfinished(self, candidate: Candidate) -> bool:
         if not candidate.trace:
             return True
-        hopeless = not candidate.sound and bool(self.field) and self.best.sound
-        return not (candidate.converged or hopeless) and candidate.iterations < self.climber.stepping.cap
+        return (
+            not (candidate.converged or self._hopeless(candidate)) and candidate.iterations < self.climber.stepping.cap
+        )
+
+    def _hopeless(self, candidate: Candidate) -> bool:
+        """Collapsed, or far behind and slowing down."""
+        if not (self.field and self.best.sound):
+            return False
+        recent = candidate.trace[-1] - candidate.trace[max(-4, -len(candidate.trace))]
+        reach = candidate.log_likelihood + 30 * recent + _FAR_BEHIND * self.climber.row_weight
+        return not candidate.sound or (candidate.iterations > 3 and reach < self.best.log_likelihood)
 
     def _absorb(self, newcomers: Iterable[Candidate]) -> list[Candidate]:
         """Credit the field with those newcomers that have reached a known optimum, and rank the rest."""
@@ -84,4 +94,4 @@ class Race:
             return True
         if a.converged and b.converged and gap > self._margin:
             return False
-        return all(abs(x - y) <= 0.02 * y for x, y in zip(sorted(a.sizes), sorted(b.sizes), strict=True))
+        return a.resembles(b, 0.02)
