@@ -1,0 +1,125 @@
+"""Write the simulated files of this folder: `python sample_data/simulate.py`.
+
+Each function returns a file's content with the truth behind it, against which the tests check the recipes.
+"""
+
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+FOLDER = Path(__file__).parent
+
+
+def chain(rng, steps, stays):
+    """A two-state Markov chain from state 0, which stays in each state with these chances."""
+    states = [0]
+    for draw in rng.random(steps - 1):
+        states.append(states[-1] if draw < stays[states[-1]] else 1 - states[-1])
+    return np.array(states)
+
+
+def prices():
+    """Three years of a share, as a broker exports them. The truth: which days are turbulent."""
+    rng = np.random.default_rng(1)
+    days = pd.bdate_range("2022-01-03", "2024-12-31")
+    turbulent = chain(rng, len(days), (0.985, 0.96))
+    returns = rng.normal(np.array([0.0007, -0.001])[turbulent], np.array([0.007, 0.024])[turbulent])
+    table = pd.DataFrame(
+        {
+            "Date": days.strftime("%m/%d/%Y"),
+            "Close": [f"${close:.2f}" for close in 120 * np.exp(returns.cumsum())],
+            "Volume": rng.lognormal(14 + 0.5 * turbulent, 0.3).astype(int),
+        }
+    )
+    return table[::-1], turbulent[::-1]
+
+
+def genome():
+    """Two contigs with masked repeats in lower case and gaps of N. The truth: the GC-rich islands, as in BED."""
+    rng = np.random.default_rng(2)
+    islands = [("contig1", 2000, 3200), ("contig1", 7500, 8300), ("contig2", 4000, 5500)]
+    lines = []
+    for name, length in (("contig1", 12_000), ("contig2", 8_000)):
+        gc = np.full(length, 0.38)
+        for contig, start, end in islands:
+            if contig == name:
+                gc[start:end] = 0.66
+        bases = np.array(list("ATGC"))[2 * (rng.random(length) < gc) + rng.integers(2, size=length)]
+        bases[2800:4300] = np.char.lower(bases[2800:4300])
+        bases[:120] = bases[6200:6600] = "N"
+        lines += [f">{name} simulated", *textwrap.wrap("".join(bases), 60)]
+    return "\n".join(lines) + "\n", islands
+
+
+def assay():
+    """An antibody test's optical densities, with two wells not read. The truth: which samples are positive."""
+    rng = np.random.default_rng(3)
+    positive = rng.random(400) < 0.3
+    density = np.where(positive, rng.normal(1.2, 0.25, 400), rng.normal(0.35, 0.09, 400)).round(3)
+    density[[57, 211]] = np.nan
+    names = [f"S{number:04}" for number in range(1, 401)]
+    return pd.DataFrame({"Sample": names, "Age": rng.integers(18, 80, 400), "OD450": density}), positive
+
+
+def pump(rng, month, rows):
+    """Hourly readings of a pump that is either idle or loaded."""
+    loaded = (rng.random(rows) < 0.6).astype(int)
+    means, spreads = np.array([[12, 2.1, 41], [48, 5.4, 63]]), np.array([[1.5, 0.15, 2], [4, 0.3, 3]])
+    noise = rng.multivariate_normal(np.zeros(3), 0.6 + 0.4 * np.eye(3), rows, method="cholesky")
+    table = pd.DataFrame((means[loaded] + spreads[loaded] * noise).round(2), columns=["flow", "pressure", "heat"])
+    table.insert(0, "time", pd.date_range(month, periods=rows, freq="h").strftime("%Y-%m-%d %H:%M"))
+    return table
+
+
+def last_month():
+    """A month without faults."""
+    return pump(np.random.default_rng(4), "2024-04-01", 720), None
+
+
+def this_month():
+    """The next month. The truth: the rows of three faults, in which each reading alone is an ordinary one."""
+    table, faults = pump(np.random.default_rng(5), "2024-05-01", 744), [100, 333, 610]
+    table.loc[faults, ["flow", "pressure", "heat"]] = [[12.4, 5.3, 62.0], [47.1, 2.2, 64.5], [49.3, 5.5, 40.8]]
+    return table, faults
+
+
+def alleles():
+    """Reads at 300 sites of one diploid sample. The truth: each site's copies of the other allele, 0 to 2."""
+    rng = np.random.default_rng(6)
+    copies = rng.choice(3, 300, p=[0.5, 0.35, 0.15])
+    depth = 8 + rng.poisson(rng.gamma(4, 6, 300))
+    positions = 10_000 + rng.integers(200, 5000, 300).cumsum()
+    reads = rng.binomial(depth, np.array([0.02, 0.5, 0.98])[copies])
+    return pd.DataFrame({"chrom": "chr1", "pos": positions, "alt": reads, "depth": depth}), copies
+
+
+def tracks():
+    """Hourly steps of three animals, with some fixes missed. The truth: when each is travelling, not foraging."""
+    rng = np.random.default_rng(7)
+    tables, truths = [], []
+    for animal in ("elk-07", "elk-12", "elk-31"):
+        travelling = chain(rng, 200, (0.92, 0.85))
+        step = rng.gamma(np.array([1.5, 4])[travelling], np.array([40, 150])[travelling]).round(1)
+        turn = rng.vonmises(np.array([np.pi, 0])[travelling], np.array([0.5, 4])[travelling]).round(3)
+        missed = rng.random(200) < 0.02
+        step[missed] = turn[missed] = turn[0] = np.nan
+        times = pd.date_range("2024-06-01", periods=200, freq="h").strftime("%Y-%m-%d %H:%M")
+        tables.append(pd.DataFrame({"animal": animal, "time": times, "step": step, "turn": turn}))
+        truths.append(travelling)
+    return pd.concat(tables), np.concatenate(truths)
+
+
+def main():
+    for simulate in (prices, last_month, this_month, tracks):
+        simulate()[0].to_csv(FOLDER / f"{simulate.__name__}.csv", index=False, lineterminator="\n")
+    alleles()[0].to_csv(FOLDER / "alleles.tsv", sep="\t", index=False, lineterminator="\n")
+    (FOLDER / "genome.fa").write_text(genome()[0], encoding="ascii", newline="\n")
+    with pd.ExcelWriter(FOLDER / "assay.xlsx", engine="openpyxl") as workbook:
+        assay()[0].to_excel(workbook, sheet_name="Results", index=False, startrow=2)
+        workbook.sheets["Results"]["A1"] = "Antibody screen (simulated)"
+
+
+if __name__ == "__main__":
+    main()
