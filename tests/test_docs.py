@@ -1,0 +1,258 @@
+"""The manual is true: its examples run and print what they show, its links lead somewhere, and its recipes work."""
+
+import json
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import chdir
+from itertools import groupby
+from pathlib import Path
+
+import click
+import jsonschema
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from scipy import optimize, stats
+
+from emfit.cli import cli
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = [
+    path.relative_to(ROOT).as_posix()
+    for folder in (".", "docs", "sample_data")
+    for path in sorted((ROOT / folder).glob("*.md"))
+]
+FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)
+SIMULATE = runpy.run_path(str(ROOT / "sample_data" / "simulate.py"))
+
+every_page = pytest.mark.parametrize("page", PAGES)
+
+
+def text_of(page):
+    return (ROOT / page).read_text("utf-8")
+
+
+def blocks(page, *languages):
+    found = FENCE.findall(text_of(page))
+    return [(language, code.replace("\\\n", " ")) for language, code in found if language in languages]
+
+
+def pipeline(command):
+    """The words of each stage, and the file after any `>`."""
+    words, target = shlex.split(command, comments=True), None
+    if words[-2:-1] == [">"]:
+        *words, _, target = words
+    return [list(stage) for is_pipe, stage in groupby(words, "|".__eq__) if not is_pipe], target
+
+
+def shell(command):
+    """Run a line of emfit commands in this process, and return what would reach the screen."""
+    stages, target = pipeline(command)
+    screen, piped = "", b""
+    for program, *arguments in stages:
+        assert program == "emfit", f"A console example may run only emfit: {command}"
+        result = CliRunner().invoke(cli, arguments, input=piped, env={"COLUMNS": "80"}, catch_exceptions=False)
+        assert result.exit_code == 0, f"{command}\n{result.stderr}"
+        screen, piped = screen + result.stderr, result.stdout_bytes
+    if target is None:
+        return screen + piped.decode()
+    Path(target).write_bytes(piped)
+    return screen
+
+
+def absent(shown, screen):
+    """The first shown line that is not on the screen after those before it. `...` stands for any text."""
+    lines = (line.rstrip() for line in screen.splitlines())
+    for line in shown:
+        pattern = ".*".join(map(re.escape, line.split("...")))
+        if line not in ("", "...") and not any(re.fullmatch(pattern, each) for each in lines):
+            return line
+    return None
+
+
+def run_console(code):
+    before, *examples = re.split(r"^\$ ", code, flags=re.M)
+    assert not before, f"A console block begins with a command: {before}"
+    for command, *shown in map(str.splitlines, examples):
+        screen = shell(command)
+        assert absent(shown, screen) is None, f"{command}\n{screen}"
+
+
+@pytest.fixture(scope="module")
+def after(tmp_path_factory):
+    """The scratch folder in which a page's examples have run, once and in order."""
+    folders = {}
+
+    def after(page):
+        if page not in folders:
+            folder, names = tmp_path_factory.mktemp("page"), {"__name__": "__main__"}
+            shutil.copytree(ROOT / "sample_data", folder / "sample_data")
+            with chdir(folder):
+                for language, code in blocks(page, "console", "python"):
+                    if language == "console":
+                        run_console(code)
+                    else:
+                        exec(compile(code, page, "exec"), names)
+            folders[page] = folder
+        return folders[page]
+
+    return after
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "console", "python")])
+def test_examples_run_and_print_what_they_show(after, page):
+    for model in after(page).glob("*.json"):
+        jsonschema.validate(json.loads(model.read_bytes()), json.loads(text_of("docs/model.schema.json")))
+
+
+def test_output_that_is_wrong_or_out_of_order_is_noticed():
+    screen = "a 1.25\nb 2\nc 3\n"
+    assert absent(["a 1.2...", "...", "c 3"], screen) is None
+    assert (absent(["a 1.2"], screen), absent(["c 3", "b 2"], screen)) == ("a 1.2", "b 2")
+
+
+@every_page
+def test_no_example_escapes_under_another_fence(page):
+    for language, code in FENCE.findall(text_of(page)):
+        assert language in ("console", "python", "sh", "json", "text")
+        assert language == "console" or not re.search(r"^\s*(\$|>>>) ", code, re.M), code
+
+
+def test_commands_on_imaginary_files_use_real_options():
+    lines = [line for page in PAGES for _, code in blocks(page, "sh") for line in code.splitlines()]
+    stages = [stage for line in lines for stage in pipeline(line)[0] if "emfit" in stage[:-1]]
+    assert stages
+    for stage in stages:
+        name, *arguments = stage[stage.index("emfit") + 1 :]
+        command = cli.get_command(click.Context(cli), name)
+        command.make_parser(click.Context(command)).parse_args(arguments)
+
+
+def test_models_written_by_hand_can_be_read(run):
+    models = [code for page in PAGES for _, code in blocks(page, "json") if "emfit-model" in code]
+    assert models
+    for model in models:
+        assert json.loads(run("show - --json", stdin=model).stdout)["k"] == json.loads(model)["k"]
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", path.read_text("utf-8")), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@every_page
+def test_relative_links_resolve(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", FENCE.sub("", text_of(page))):
+        file, _, anchor = link.partition("#")
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES if page.startswith("docs/") and f"({page})" not in text_of("README.md")] == []
+
+
+def test_every_warning_code_is_documented():
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "emfit").rglob("*.py"))
+    table = text_of("docs/model-file.md").partition("## Warnings")[2]
+    warning = json.loads(text_of("docs/model.schema.json"))["properties"]["warnings"]["items"]
+    written = set(re.findall(r'Notice\(\s*"(\w+)"', source))
+    assert written == set(re.findall(r"^\| `(\w+)`", table, re.M)) == set(warning["properties"]["code"]["examples"])
+
+
+def keys_of(value):
+    if isinstance(value, dict):
+        return set(value).union(*map(keys_of, value.values()))
+    return set().union(*map(keys_of, value)) if isinstance(value, list) else set()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "gmm data.csv --columns waiting -k 1..2 --criterion icl --covariance auto --se --bootstrap 2 --lrt 1",
+        "gmm iris.csv --labels Species --noise --na 99 --transform log --starts 1",
+        "coin two_coins.txt --explain",
+        "hmm nile.csv -k 2 --time year --starts 1",
+    ],
+)
+def test_every_key_of_the_model_file_is_documented(run, samples, command):
+    name, file, options = command.split(" ", 2)
+    keys = keys_of(json.loads(run(f"{name} {options}", samples / file).stdout))
+    assert keys <= set(re.findall(r"`(\w+)`", text_of("docs/model-file.md")))
+    assert keys <= keys_of(json.loads(text_of("docs/model.schema.json")))
+
+
+def test_the_worked_family_needs_only_its_file(tmp_path, samples):
+    page = "docs/architecture.md"
+    [(_, source)], [(_, command)] = blocks(page, "python"), blocks(page, "sh")
+    shutil.copytree(ROOT / "emfit", tmp_path / "emfit")
+    shutil.copytree(samples, tmp_path / "sample_data")
+    (tmp_path / "emfit" / "families" / "geometric.py").write_text(source, "utf-8")
+    done = subprocess.run([sys.executable, "-m", *shlex.split(command)], cwd=tmp_path, capture_output=True, check=True)
+    fit, deaths = json.loads(done.stdout)["fit"], np.repeat(*pd.read_csv(samples / "deaths.csv").to_numpy().T)
+    mean = deaths.mean()
+    assert fit["log_likelihood"] == pytest.approx(stats.geom(1 / (1 + mean), loc=-1).logpmf(deaths).sum())
+    error = np.sqrt(mean * (1 + mean) / len(deaths))
+    assert fit["standard_errors"]["emissions"][0]["means"] == pytest.approx([error], rel=1e-4)
+
+
+# The recipes, against what the simulation planted
+
+
+@pytest.fixture
+def recipes(after):
+    return after("docs/recipes.md")
+
+
+def truth(name):
+    return np.array(SIMULATE[name]()[1])
+
+
+def test_market_regimes_find_the_turbulent_days(recipes):
+    chances, turbulent = pd.read_csv(recipes / "days.csv")["p_0"], truth("prices") == 1
+    assert chances.isna().tolist() == [False] * (len(turbulent) - 1) + [True]  # the oldest day has no return
+    assert ((chances > 0.5) == turbulent).mean() > 0.9
+    assert chances[turbulent].mean() > 0.8
+
+
+def test_the_genome_gives_its_islands(recipes):
+    bed = pd.read_csv(recipes / "segments.bed", sep="\t", names=["contig", "start", "end", "state"])
+    found, islands = bed[bed["state"] == 1], truth("genome")
+    assert found["contig"].tolist() == islands[:, 0].tolist()
+    assert found[["start", "end"]].to_numpy() == pytest.approx(islands[:, 1:].astype(int), abs=50)
+
+
+def test_the_lab_threshold_parts_the_groups(recipes):
+    crossing = optimize.brentq(
+        lambda x: 0.7 * stats.norm.pdf(x, 0.35, 0.09) - 0.3 * stats.norm.pdf(x, 1.2, 0.25), 0.35, 1.2
+    )
+    assert json.loads((recipes / "assay.json").read_bytes())["fit"]["cutoffs"] == pytest.approx([crossing], abs=0.03)
+    assert (pd.read_csv(recipes / "samples.csv")["component"] == truth("assay")).mean() > 0.98
+
+
+def test_the_planted_faults_score_lowest(recipes):
+    scores = pd.read_csv(recipes / "scored.csv")["log_likelihood"]
+    assert np.flatnonzero(scores < -50).tolist() == truth("this_month").tolist()
+    assert scores.nsmallest(4).iloc[-1] > -15
+
+
+def test_allele_counts_give_the_genotypes(recipes):
+    assert (pd.read_csv(recipes / "sites.csv")["component"] == truth("alleles")).mean() > 0.98
+
+
+def test_the_survey_has_three_classes(recipes):
+    """This data is real, and its only known truth is the slides that all seven rate alike."""
+    slides = pd.read_csv(recipes / "classified.csv")
+    ratings = slides[list("ABCDEFG")].sum(axis=1)
+    assert slides["component"].nunique() == 3
+    assert (set(slides["component"][ratings == 14]), set(slides["component"][ratings == 7])) == ({0}, {1})
+
+
+def test_animal_tracks_give_the_behaviour(recipes):
+    assert (pd.read_csv(recipes / "behaviour.csv")["state"] == truth("tracks")).mean() > 0.95
