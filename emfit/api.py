@@ -10,7 +10,8 @@ from emfit.errors import UsageError, suggestion
 from emfit.fit import Fit, load, sources_of
 from emfit.fitted import Fitted
 from emfit.fitting.options import Options, Task, component_range, family_options, names
-from emfit.fitting.pipeline import Outcome, fitting
+from emfit.fitting.outcome import Outcome
+from emfit.fitting.pipeline import fitting
 from emfit.fitting.tasks import TASKS
 from emfit.progress import Progress, silent
 

@@ -61,7 +61,8 @@ class Cells:
 
 def distinct(values: Floats) -> tuple[Ints, Ints]:
     """For columns × rows: one row of each distinct kind, and the kind of every row. NaN equals NaN."""
-    kinds, count = np.zeros(values.shape[1], dtype=np.intp), 1
+    kinds: Ints = np.zeros(values.shape[1], dtype=np.intp)
+    count = 1
     for column in values:
         codes, size = _codes(column)
         kinds, count = (codes, size) if count == 1 else _codes((kinds * size + codes).astype(float))

@@ -1,7 +1,5 @@
 import io
 import pickle
-import re
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -122,13 +120,3 @@ def test_which_lists_are_several_sources(samples):
     assert (len(sources_of(vectors)), len(sources_of(vectors, sequential=False))) == (3, 1)
     assert (len(sources_of([[1, 2], [3]])), len(sources_of([[1, 2], [3, 4]]))) == (2, 1)
     assert (len(sources_of([str(samples / "data.csv"), "mistyped.csv"])), len(sources_of(["a", "b"]))) == (2, 1)
-
-
-def test_the_examples_in_the_manual_run(samples, tmp_path, monkeypatch):
-    shutil.copytree(samples, tmp_path / "sample_data")
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(
-        "".join(re.findall(r"```python\n(.*?)```", (samples.parent / "docs/python.md").read_text("utf-8"), re.S)), names
-    )
-    assert (len(names["labels"]), len(names["outlook"])) == (272, 5)

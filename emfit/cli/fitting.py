@@ -19,7 +19,7 @@ from emfit.report.terminal import Screen
 
 if TYPE_CHECKING:
     from emfit.fitted import Fitted
-    from emfit.fitting.pipeline import Outcome
+    from emfit.fitting.outcome import Outcome
 
 _LISTS = ("columns", "exclude", "fix")
 

@@ -23,6 +23,7 @@ _ID_NAME = re.compile(
     r"|\.\.\.1|__index_level_\d+__|(unix[ _]?)?time[ _]?stamp|date(time)?)|.*[a-z](ID|Id)"
 )
 TEXT, DATES, ID, COUNTER = "text", "dates", "an ID", "a counter"
+_SHORT_TABLE = 30  # rows
 
 
 class Candidate:
@@ -162,6 +163,8 @@ def select(found: list[Candidate], table: Table, request: Request, reading: Read
     for candidate in used:
         selection.chosen.append(_choose(candidate, table, request, stay_numbers))
     selection.counts = [reader.name for reader in numbers if reader.is_whole and 0 <= reader.least < np.inf]
+    if len(used) == len(selection.counts) == 1 and not (request.sequential or request.weights or request.columns):
+        _refuse_frequencies(table, used[0], [c.reader for c in found if c not in used and reasons[c] == COUNTER])
     if not request.columns:
         selection.notices = _group_codes(numbers, selection.chosen, request.sequential)
     if not request.keep_rows:
@@ -184,6 +187,18 @@ def _choose(candidate: Candidate, table: Table, request: Request, stay_numbers: 
         levels = sorted(reader.few)
         return Chosen(Column(shown, tuple(reader.few[level] for level in levels)), name, levels=np.array(levels))
     return Chosen(Column(shown), name)
+
+
+def _refuse_frequencies(table: Table, used: Candidate, counters: list[Numbers | Symbols | None]) -> None:
+    """In a short table of 0, 1, 2... beside counts, the counter may well be the data, and the counts how often."""
+    for counter in counters:
+        from_zero = isinstance(counter, Numbers) and counter.least == 0 and counter.observed <= _SHORT_TABLE
+        if counter and (from_zero or used.name.casefold().startswith("freq")):
+            name = quoted(used.name)
+            raise EmfitError(
+                f"{table.name} may be a frequency table of {quoted(counter.name)}. If it is, give --weights {name}."
+                f" If {name} holds the values to fit, give --columns {name}."
+            )
 
 
 def _similar_symbols(column: Column) -> list[Notice]:

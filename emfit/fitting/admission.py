@@ -8,6 +8,7 @@ import numpy as np
 
 from emfit.arrays import Bools, Floats
 from emfit.chunk import Chunk, Dataset, Local
+from emfit.data import Account
 from emfit.errors import EmfitError, Notice
 from emfit.families import NAMES, family_named
 from emfit.fitting import survey
@@ -17,6 +18,9 @@ from emfit.search.sampling import Sample
 
 class Places(Protocol):
     """Turns positions in the data back into places in the user's files."""
+
+    @property
+    def account(self) -> Account: ...
 
     def locate(self, position: int) -> str: ...
 

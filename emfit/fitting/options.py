@@ -83,6 +83,7 @@ class Options:
             ((self.init or self.explain) and (self.starts or 1) > 1, f"{one_start} means one start. Drop --starts."),
             ((self.init or self.explain) and self.auto, f"{one_start} means one run. Name one --covariance."),
             (self.init and self.lrt, "--lrt compares several k, but --init sets k. Drop one of them."),
+            (self.init and self.criterion, "--criterion chooses among several k, but --init sets k. Drop one of them."),
             (self.explain and self.lrt, "--lrt compares several k, but --explain shows one run. Drop one of them."),
         ]
 

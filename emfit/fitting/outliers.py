@@ -1,6 +1,7 @@
 """Wild values, such as a 9999 that stands for "unknown" or two swapped cells."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from emfit.model import Model
 
 _SHOWN = 3
 _SUSPECTS = 8  # in each chunk, the rows of lowest density that get a closer look
-_TOO_SURPRISING = 7.0  # normal deviations; the largest of a billion normal draws is about 6
+# In normal deviations, of which a billion draws reach 6. Mild misfit adds up over columns, so each allows a little more.
+_TOO_SURPRISING, _MORE_A_COLUMN = 7.0, 0.25
 
 
 @dataclass(frozen=True, order=True)
@@ -33,19 +35,26 @@ def outlier_notices(model: Model, sizes: Floats, data: Dataset, sample: Chunk, p
     found += [wild for block in judged for wild in _off_their_component(model, block, sizes, data)]
     by_row = sorted({wild.position: wild for wild in reversed(found)}.values())
     advice = "If it stands for a missing value, pass it to --na; if it is real, try --noise or --family t."
-    notices = [
-        Notice(
-            "outlier",
-            f"{places.locate(wild.position)}: {places.cell(wild.position, wild.column)} in column {wild.column!r} is"
-            f" far from the other values{f' ({wild.rows:,.0f} rows have it)' if wild.rows > 1 else ''}, and may"
-            f" distort the fit. {advice if i == 0 else ''}".rstrip(),
-        )
-        for i, wild in enumerate(by_row[:_SHOWN])
-    ]
+    messages = [_message(wild, places) for wild in by_row[:_SHOWN]]
+    notices = [Notice("outlier", f"{text} {advice}" if i == 0 else text) for i, text in enumerate(messages)]
     if len(by_row) > _SHOWN:
         more = f"At least {len(by_row) - _SHOWN:,} more values are as far out. `emfit score --per-row` ranks the rows."
         notices.append(Notice("outlier", more))
     return notices
+
+
+def _message(wild: Wild, places: Places) -> str:
+    place, cell = _without_path(places, wild.position), places.cell(wild.position, wild.column)
+    repeats = f" ({wild.rows:,.0f} rows have it)" if wild.rows > 1 else ""
+    return f"{place}: {cell} in column {wild.column!r} is far from the other values{repeats}, and may distort the fit."
+
+
+def _without_path(places: Places, position: int) -> str:
+    """A warning is kept in the model file, which must not tell where its data lived."""
+    place, names = places.locate(position), places.account.names
+    name = max((name for name in names if place.startswith(name)), key=len, default="")
+    rest = place.removeprefix(name)
+    return Path(name).name + rest if len(names) > 1 else "At " + rest.lstrip(", ")
 
 
 def _beyond_a_gap(block: Family, data: Dataset, sample: Chunk) -> list[Wild]:
@@ -98,7 +107,7 @@ def _off_their_component(model: Model, block: Family, sizes: Floats, data: Datas
         suspects = suspects[scores[suspects] < np.inf]
         cells, owners = chunk.pick(suspects).cells(block.columns), densities[:, suspects].argmax(axis=0)
         surprise, found = block.surprise(cells, owners, sizes), []
-        for i in np.flatnonzero(surprise.max(axis=0) > _TOO_SURPRISING):
+        for i in np.flatnonzero(surprise.max(axis=0) > _TOO_SURPRISING + _MORE_A_COLUMN * len(block.columns)):
             j, position = surprise[:, i].argmax(), survey.first_position(chunk, np.arange(chunk.entries) == suspects[i])
             found.append(Wild(position, block.columns[j], cells.values[j, i]))
         return found

@@ -1,6 +1,7 @@
 """The figures that people read first: order, cut-offs and separation."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,12 @@ def natural_order(model: Model, sizes: Floats) -> Ints:
     """By the first column's mean; if it has none, the largest first."""
     centres = model.blocks[0].centres
     return np.argsort(-sizes if centres is None else centres[:, 0], kind="stable")
+
+
+def figures(model: Model, sample: Chunk) -> dict[str, Any]:
+    """For the report."""
+    found = {"certainty": certainty(model, sample), **model.latent.summary(), "cutoffs": cutoffs(model)}
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def cutoffs(model: Model) -> list[float] | None:

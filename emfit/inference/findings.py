@@ -62,7 +62,7 @@ class Findings:
 
     def _vetted(self, figures: Model, what: str) -> Model:
         model = self.subject.model
-        if not self.best.sound and self.best.sizes is not None:
+        if not self.best.sound:
             figures = without_components(figures, model.collapsed(self.best.sizes))
         if names := incomplete(figures):
             _log.info("No %s for entries of %s: at a boundary, or not determined by the data.", what, ", ".join(names))

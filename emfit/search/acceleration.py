@@ -28,11 +28,11 @@ class Squarem:
 
     def __call__(self, evaluate: Evaluate[Model], point: Point[Model]) -> Point[Model]:
         plain = evaluate(point.successor)
-        path = map(_flattened, (point.parameters, plain.parameters, plain.successor))
+        origin, once, twice = map(_flattened, (point.parameters, plain.parameters, plain.successor))
         # A leap may leave the covariance structure or land somewhere absurd. An EM step mends the first,
         # and the comparison rejects the second.
         with np.errstate(all="ignore"):
-            target, length = self._leap(*path, units=_units(point.parameters))
+            target, length = self._leap(origin, once, twice, _units(point.parameters))
             landed = evaluate(evaluate(_unflattened(point.parameters, target)).successor)
         better = landed.log_likelihood >= plain.log_likelihood
         grown = np.where(length >= self.limit, _GROWTH * self.limit, self.limit)

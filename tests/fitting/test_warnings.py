@@ -28,6 +28,7 @@ def test_a_sentinel_is_located(faithful, tmp_path, code, rows):
     faithful.loc[rows, "waiting"] = code
     message = said(emfit.gmm(saved(faithful, tmp_path), 2), "outlier")
     assert f"line 42: {code} in column 'waiting'" in message
+    assert tmp_path.name not in message
 
 
 def test_a_sentinel_among_counts_is_located():
@@ -95,3 +96,9 @@ def test_a_capped_run_says_so(faithful):
 @pytest.mark.parametrize(("name", "k"), [("data.csv", 2), ("iris.csv", 3), ("heights.csv", 2), ("nile.csv", 1)])
 def test_clean_data_gets_no_warning(samples, name, k):
     assert emfit.gmm(samples / name, k).warnings == ()
+
+
+@pytest.mark.parametrize(("name", "column"), [("deaths.csv", "days"), ("saxony.csv", "Freq")])
+def test_a_frequency_table_is_not_taken_for_rows(samples, name, column):
+    with pytest.raises(emfit.EmfitError, match=f"--weights .?{column}"):
+        emfit.mix(samples / name, 2, family="poisson")

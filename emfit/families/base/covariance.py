@@ -176,7 +176,7 @@ STRUCTURES = {
     name: Structure(name, VOLUMES[name[0]], SHAPES[name[1]], orientation_named(name[2], SHAPES[name[1]].equal))
     for name in ("EII", "VII", *(volume + shape + axes for axes in "IEV" for shape in "EV" for volume in "EV"))
 }
-ALIASES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
+ALIASES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII", "e": "EEE", "v": "VVV"}
 
 
 def structure_named(name: str) -> Structure:

@@ -44,7 +44,7 @@ def point_masses(column: Floats, weights: Floats) -> Floats:
         near = np.abs(levels - levels[peak]) < 0.75 * (high - low)
         return bool((near & (counts > counts[peak] / _HEAP_RATIO)).sum() <= 1)
 
-    return np.array([levels[peak] for peak in peaks if stands_alone(peak)])
+    return np.array([levels[peak] for peak in peaks.tolist() if stands_alone(peak)])
 
 
 def linear_dependencies(cells: Cells) -> dict[int, Floats]:
