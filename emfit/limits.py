@@ -3,3 +3,4 @@
 MAX_COMPONENTS = 1_000
 MAX_FULL_COLUMNS = 1_000  # in a block whose covariances are not diagonal
 MAX_MATRIX_CELLS = 20_000_000  # k × d × d: the model file holds whole matrices, whatever the structure
+MAX_MAGNITUDE = 1e100  # of any value, and its inverse of a column's largest: sums of squares must stay finite

@@ -13,6 +13,7 @@ from emfit.errors import EmfitError, Notice
 from emfit.families import NAMES, family_named
 from emfit.fitting import survey
 from emfit.fitting.plan import Block
+from emfit.limits import MAX_MAGNITUDE
 from emfit.search.sampling import Sample
 
 
@@ -36,6 +37,20 @@ def check_support(blocks: Sequence[Block], data: Dataset, places: Places) -> Non
                 f"{places.locate(position)}: {places.cell(position, column)} in column {column!r} does not fit the"
                 f" {block.family.name} family, which takes {block.family.support}."
                 f" Mend the value, mark it missing with --na, or use a family that suits the column: {suited}."
+            )
+
+
+def check_magnitudes(columns: tuple[str, ...], data: Dataset, places: Places) -> None:
+    for column, largest in zip(columns, np.abs(survey.bounding_box(data, columns)).max(axis=1), strict=True):
+        if 0 < largest < 1 / MAX_MAGNITUDE:
+            raise EmfitError(f"All of column {column!r} is below {1 / MAX_MAGNITUDE:g}, too small to use. Rescale it.")
+        if largest > MAX_MAGNITUDE and (
+            found := survey.first_flagged(data, lambda c: np.abs(c.cells(columns).values) > MAX_MAGNITUDE)
+        ):
+            position, column = found[0], columns[found[1]]
+            raise EmfitError(
+                f"{places.locate(position)}: {places.cell(position, column)} in column {column!r} is past the limit of"
+                f" {MAX_MAGNITUDE:g}. Rescale the column; or if this stands for a missing value, pass it to --na."
             )
 
 
@@ -82,12 +97,12 @@ def _redundancy(columns: tuple[str, ...], j: int, line: Floats, sample: Chunk) -
     return Notice("redundant_column", f"The column {columns[j]!r} {why}, so it is left out.")
 
 
-def supported_k(blocks: Sequence[Block], ks: range, sample: Sample, data: Dataset, rows: float, name: str) -> range:
+def supported_k(blocks: Sequence[Block], ks: range, sample: Sample, data: Dataset, weight: float, name: str) -> range:
     """The part of a range of k that the data and the limits allow."""
     columns = tuple(dict.fromkeys(column for block in blocks for column in block.columns))
-    if ks[0] > max(rows, sample.chunk.entries):
-        raise EmfitError(f"{name} has {rows:g} rows with values, too few for k = {ks[0]}. Lower -k.")
-    most = int(max(rows, sample.chunk.entries))
+    most = rows = max(int(weight), sample.chunk.entries)  # weights may be fractions
+    if ks[0] > rows:
+        raise EmfitError(f"{name} has {rows} rows with values, too few for k = {ks[0]}. Lower -k.")
     if not all(block.family.discrete for block in blocks):
         most = survey.distinct_rows(Local([sample.chunk]), columns, ks[-1])
         most = most if most >= ks[-1] or sample.whole else survey.distinct_rows(data, columns, ks[-1])
@@ -96,7 +111,7 @@ def supported_k(blocks: Sequence[Block], ks: range, sample: Sample, data: Datase
             raise EmfitError(f"{name} has only {most} distinct {kind}, too few for k = {ks[0]}. Lower -k.")
 
     def refusal(k: int) -> str | None:
-        return next(filter(None, (b.family.refusal(k, max(rows, most), **b.fields) for b in blocks)), None)
+        return next(filter(None, (b.family.refusal(k, rows, **b.fields) for b in blocks)), None)
 
     if reason := refusal(ks[0]):
         raise EmfitError(f"{name}: {reason}")

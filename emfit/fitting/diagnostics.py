@@ -26,7 +26,7 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, stepping: 
     if reason := _unidentifiable(best, sample, twins):
         notices.append(Notice("not_identifiable", reason))
     if not best.sound:
-        collapsed = np.flatnonzero(model.collapsed(best.sizes)).tolist() or [0]
+        collapsed = np.flatnonzero(model.collapsed(best.sizes / min(sample.row_weight, 1))).tolist() or [0]
         searched = "" if start is not None else f" No sound fit with k = {model.k} was found."
         message = (
             f"{noun.capitalize()} {collapsed[0]} has collapsed onto a few rows or onto tied values, so the likelihood"

@@ -18,6 +18,8 @@ from emfit.search.sampling import Sampler
 
 _log = logging.getLogger("emfit")
 
+_LIGHT = 0.2  # a mean weight below which weights are hardly frequencies
+
 
 class Read(admission.Places, Protocol):
     """What is known of the input, whether it was read here or on a cluster."""
@@ -37,6 +39,7 @@ class Problem:
         self.task, self.options, self.read, self.data = plan.task, plan.options, read, data
         self.name, self.notices = read.account.names[0], list(read.notices)
         self.blocks = plan.blocks(read.columns)
+        admission.check_magnitudes(tuple(column.name for column in read.columns), data, read)
         admission.check_support(self.blocks, data, read)
         self.sampler = Sampler(data, self.task.latent.sequential, self.options.seed)
         self.sample = self.sampler.sample()
@@ -49,6 +52,12 @@ class Problem:
         self.n_observations = survey.n_observations(data, columns)
         if not self.n_observations:
             raise EmfitError(f"{self.name} has no row with a value in {', '.join(columns)}.")
+        if self.sampler.row_weight < _LIGHT:
+            message = (
+                f"The weights add up to only {self.sampler.weight:.4g}, and are taken as frequencies, so BIC and"
+                " standard errors are those of that many rows. If they are shares, scale them to the number of rows."
+            )
+            self.notices.append(Notice("small_weights", message))
 
     def wanted_k(self) -> tuple[range, bool]:
         """The values of k to try, and whether to stop once the criterion turns."""

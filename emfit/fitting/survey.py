@@ -55,7 +55,8 @@ def bounding_box(data: Dataset, columns: tuple[str, ...]) -> Floats:
     """Each column's lowest and highest value: columns × 2."""
 
     def box(chunk: Chunk) -> Floats:
-        values = np.where(chunk.counts > 0, chunk.cells(columns).values, np.nan)
+        values = chunk.cells(columns).values
+        values = values if chunk.weights is None else np.where(chunk.weights > 0, values, np.nan)
         return np.column_stack([np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)])
 
     boxes = np.array(each_chunk(data, box))

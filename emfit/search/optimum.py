@@ -63,7 +63,7 @@ class Search:
         return self._climber().finish(candidate, watch)
 
     def _climber(self) -> Climber:
-        return Climber(self.sampler.data, int(self.sampler.entries), self.stepping)
+        return Climber(self.sampler.data, int(self.sampler.entries), self.stepping, self.sampler.row_weight)
 
     def _explorer(self, blank: Model, sample: Sample, rng: np.random.Generator) -> Explorer:
         def watch() -> None:

@@ -39,6 +39,11 @@ class Sampler:
         """Neighbouring steps say much the same, so a sample of sequences needs more of them."""
         return 1 << 15 if self.sequential else 1 << 13
 
+    @property
+    def row_weight(self) -> float:
+        """A weight of 1 is one row, unless weights are mostly fractions: a row is still a row to judge a cluster by."""
+        return float(min(1.0, self.weight / self.rows))
+
     def sample(self, size: int | None = None) -> Sample:
         """About `size` rows, or everything if there are not twice as many."""
         size = size or self.base_size
@@ -50,7 +55,7 @@ class Sampler:
         whole = self.entries <= 2 * size
         rate = np.inf if whole else size / self.weight
         chunk = join(self.data.collect(partial(_draw_rows, rate, self.seed))).collapsed().pick(slice(None))
-        return Sample(chunk, whole, 1.0 if whole else 1 / rate)
+        return Sample(chunk, whole, self.row_weight if whole else 1 / rate)
 
     def _stretches(self, size: int) -> Sample:
         if self.rows <= 2 * size and self.chunks == 1:
@@ -68,7 +73,7 @@ class Sampler:
             return Sample(join([sample.chunk.window(0, sample.chunk.rows), *stretches]).collapsed(), whole=False)
         scores, worst = _lowest(self.data.collect(partial(_worst_rows, model)))
         ordinary = next(model.latent.row_scores(model, [sample.chunk])) > scores.max()
-        return Sample(join([sample.chunk.pick(np.flatnonzero(ordinary)), worst]), whole=False)
+        return Sample(join([sample.chunk.pick(np.flatnonzero(ordinary)), worst]), False, self.row_weight)
 
 
 def _totals(chunks: Sequence[Chunk]) -> Floats:

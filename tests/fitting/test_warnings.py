@@ -102,3 +102,9 @@ def test_clean_data_gets_no_warning(samples, name, k):
 def test_a_frequency_table_is_not_taken_for_rows(samples, name, column):
     with pytest.raises(emfit.EmfitError, match=f"--weights .?{column}"):
         emfit.mix(samples / name, 2, family="poisson")
+
+
+def test_weights_that_are_shares_give_the_same_fit_and_a_warning(faithful):
+    fit = emfit.gmm(faithful.assign(share=1 / len(faithful)), 2, weights="share")
+    assert fit.log_likelihood * len(faithful) == approx(emfit.gmm(faithful, 2).log_likelihood)
+    assert [warning.code for warning in fit.warnings] == ["small_weights"]

@@ -112,6 +112,10 @@ class TestSoundness:
         assert means(fit) == approx([0, 50], abs=0.2)
         assert codes(fit) == []
 
+    def test_in_many_columns_a_flat_handful_does_not_beat_real_clusters(self):
+        fit = emfit.gmm(groups((150, np.zeros(30), 1), (150, np.full(30, 1.2), 1)), 2, starts=16)
+        assert fit.report["sizes"] == approx([150, 150], abs=10)
+
     def test_a_fit_that_can_only_collapse_says_so(self):
         assert "collapsed" in codes(emfit.gmm(np.repeat([1.0, 2.0, 3.0], 20), 3))
 

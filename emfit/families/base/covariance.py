@@ -160,7 +160,7 @@ def lift(matrices: Floats, floor: Floats) -> Floats:
         return np.maximum(matrices, bounds[..., None])
     if _clears(matrices, bounds):
         return matrices
-    scale = np.sqrt(bounds[..., None] * bounds[..., None, :])
+    scale = np.sqrt(bounds)[..., None] * np.sqrt(bounds)[..., None, :]
     spreads, axes = np.linalg.eigh(matrices / scale)
     shortfall = axes * np.sqrt(np.maximum(1 - spreads, 0))[..., None, :]
     return np.asarray(matrices + shortfall @ shortfall.mT * scale)

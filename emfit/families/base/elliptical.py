@@ -12,7 +12,7 @@ from emfit.errors import EmfitError, Notice
 from emfit.families.base import rounding
 from emfit.families.base.covariance import Structure, headroom, lift, structure_named, variances
 from emfit.families.base.family import Family
-from emfit.families.base.soundness import thin
+from emfit.families.base.soundness import overfitted, thin
 from emfit.families.base.whitening import Whitening
 from emfit.limits import MAX_FULL_COLUMNS, MAX_MATRIX_CELLS
 from emfit.parameters import FREE, parameter, setting
@@ -146,6 +146,8 @@ class Elliptical(Family):
         excused = sitting[..., None] | sitting[..., None, :]
         matrices = np.where(excused, (sitting * roomy)[..., None] * np.eye(d), self.matrices)
         too_few = sizes < self.structure.fewest_rows(d) - 0.1
+        if not (self.structure.diagonal or self.structure.tied):
+            too_few |= overfitted(self.whitening, sizes)
         at_floor = headroom(matrices, self._floor) <= _AT_FLOOR
         return np.asarray(too_few | at_floor | thin(self.whitening, matrices, sizes))
 

@@ -28,11 +28,24 @@ def thin(components: Whitening, matrices: Floats, sizes: Floats) -> Bools:
     narrow = (within < _THIN) | (
         (within < 10 * _THIN) & (_least_share(matrices, whole * (1 + 1e-12 * np.eye(d))) < _THIN / 10)
     )
-    # Each component's mean, as seen from each of the others.
-    offsets = components.whiteners @ (components.means.mT[..., None, :, :] - components.means[..., None])
-    distances = np.where(np.eye(sizes.shape[-1], dtype=bool), np.inf, np.linalg.norm(offsets, axis=-2))
-    isolated = (distances.min(axis=-2) > _FAR + np.sqrt(d)) & (sizes > 2 * (d + 1) + 0.5)
+    isolated = (_clearance(components) > _FAR + np.sqrt(d)) & (sizes > 2 * (d + 1) + 0.5)
     return np.asarray(few & narrow & ~isolated)
+
+
+def overfitted(components: Whitening, sizes: Floats) -> Bools:
+    """(..., k): the components that lie among others and have too few rows for a matrix of their own.
+
+    In many columns, any handful of barely more than d rows is flat enough to outscore a real cluster.
+    """
+    few = sizes < 2 * components.means.shape[-1] - 6
+    return np.asarray(few & (_clearance(components) < _FAR - 1) if few.any() else few)
+
+
+def _clearance(components: Whitening) -> Floats:
+    """How far each component's mean is from the nearest other component, in that one's standard deviations."""
+    means = components.means
+    distances = np.linalg.norm(components.whiteners @ (means.mT[..., None, :, :] - means[..., None]), axis=-2)
+    return np.asarray(np.where(np.eye(means.shape[-2], dtype=bool), np.inf, distances).min(axis=-2))
 
 
 def _least_share(matrices: Floats, reference: Floats) -> Floats:
