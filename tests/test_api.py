@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from pytest import approx  # noqa: PT013
+from pytest import approx
 
 import emfit
 from emfit.fit import sources_of

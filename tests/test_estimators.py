@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from pytest import approx  # noqa: PT013
+from pytest import approx
 from sklearn import mixture
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV

@@ -16,7 +16,7 @@ from emfit.model import Model
 
 _SHOWN = 3
 _SUSPECTS = 8  # in each chunk, the rows of lowest density that get a closer look
-# In normal deviations, of which a billion draws reach 6. Mild misfit adds up over columns, so each allows a little more.
+# In normal deviations, of which a billion draws reach 6. Mild misfit adds up over columns, so each allows more.
 _TOO_SURPRISING, _MORE_A_COLUMN = 7.0, 0.25
 
 

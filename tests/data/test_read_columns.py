@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from pytest import approx  # noqa: PT013
+from pytest import approx
 
 from emfit.chunk import UNLABELLED
 from emfit.data import Transform, Wanted, limits

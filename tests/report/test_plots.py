@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
-from pytest import approx  # noqa: PT013
+from pytest import approx
 from scipy import stats
 
 from emfit.chunk import Chunk

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from pytest import approx  # noqa: PT013
+from pytest import approx
 from scipy import stats
 from scipy.special import logsumexp, softmax
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from pytest import approx  # noqa: PT013
+from pytest import approx
 from scipy import integrate, stats
 
 import emfit
