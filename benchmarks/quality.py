@@ -29,31 +29,27 @@ def emfit_default(frame, truth):
 
 
 def peer(frame, truth, patient):
-    """With its defaults; or, if patient, the best of ten starts run to a tight tolerance."""
+    """With its defaults; or, if patient, run on to a tight tolerance, so that only a local optimum can hold it back."""
     x, k = frame.to_numpy(), truth["k"]
     if truth["model"] == "mixture":
-        effort = {"n_init": 10, "tol": 1e-7, "max_iter": 1000} if patient else {}
+        effort = {"tol": 1e-8, "max_iter": 1000} if patient else {}
         return GaussianMixture(k, random_state=0, **effort).fit(x).score(x) * len(x)
     family = truth["emissions"][0]["family"]
     if family == "categorical":
         x = np.unique(x, return_inverse=True)[1].reshape(-1, 1)
     kind = {"gaussian": hmm.GaussianHMM, "poisson": hmm.PoissonHMM, "categorical": hmm.CategoricalHMM}[family]
     settings = {"covariance_type": "full"} if family == "gaussian" else {}
-    settings |= {"n_iter": 500, "tol": 1e-4, "implementation": "scaling"} if patient else {}
-
-    def one(seed):
-        try:
-            return kind(k, random_state=seed, **settings).fit(x).score(x)
-        except ValueError:  # it has lost a state, or positive definiteness
-            return -np.inf
-
-    return max(one(seed) for seed in range(10 if patient else 1))
+    settings |= {"n_iter": 1000, "tol": 1e-4, "implementation": "scaling"} if patient else {}
+    try:
+        return kind(k, random_state=0, **settings).fit(x).score(x)
+    except ValueError:  # it has lost a state, or positive definiteness
+        return -np.inf
 
 
 FITTERS = {
     "emfit": emfit_default,
     "peer, defaults": lambda frame, truth: peer(frame, truth, patient=False),
-    "peer, 10 starts, tight tolerance": lambda frame, truth: peer(frame, truth, patient=True),
+    "peer, tight tolerance": lambda frame, truth: peer(frame, truth, patient=True),
 }
 
 

@@ -36,6 +36,10 @@ class Model:
         return tuple(dict.fromkeys(name for block in self.blocks for name in block.columns))
 
     @property
+    def width(self) -> int:
+        return max(len(block.columns) for block in self.blocks)
+
+    @property
     def n_parameters(self) -> int:
         return sum(part.n_parameters for part in self.parts)
 

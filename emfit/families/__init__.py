@@ -13,10 +13,13 @@ if TYPE_CHECKING:
     from emfit.families.base.family import Family
 
 NAMES = tuple(module.name for module in iter_modules(__path__) if not module.ispkg)
+# Which a spelling checker would take for some other family, or for none.
+_OTHER_NAMES = {"normal": "gaussian", "norm": "gaussian", "student": "t", "multinomial": "categorical"}
 
 
 def family_named(name: str) -> "type[Family]":
     if name.lower() not in NAMES:
-        raise UsageError(f"There is no family {name!r}. {suggestion(name, NAMES)}")
+        meant = _OTHER_NAMES.get(name.lower().replace("_", "").replace("-", ""), name)
+        raise UsageError(f"There is no family {name!r}. {suggestion(meant, NAMES)}")
     family: type[Family] = import_module(f"{__name__}.{name.lower()}").FAMILY
     return family

@@ -54,7 +54,7 @@ class Categorical(Family):
     def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
         codes, count = self._codes(cells), len(self.symbols)
         if count <= _MOST_FEATURES:
-            return (responsibilities @ (codes[:, None] == np.arange(count)).astype(float),)
+            return (responsibilities @ (codes == np.arange(count)[:, None]).astype(float).T,)
         tallies = [np.bincount(codes, row, count + 1)[:-1] for row in responsibilities.reshape(-1, len(codes))]
         return (np.reshape(tallies, self.probabilities.shape),)
 

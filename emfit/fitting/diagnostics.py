@@ -11,6 +11,8 @@ from emfit.model import Model
 from emfit.search.climb import Candidate, Stepping
 from emfit.search.sampling import Sample
 
+_PERSISTENT = 0.6  # autocorrelation
+
 
 def fit_notices(best: Candidate, start: Model | None, sample: Sample, stepping: Stepping) -> list[Notice]:
     model, noun = best.model, best.model.latent.noun
@@ -25,6 +27,18 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, stepping: 
         notices.append(Notice("identical_start", message))
     if reason := _unidentifiable(best, sample, twins):
         notices.append(Notice("not_identifiable", reason))
+    elif model.k > 1 and model.n_parameters > (rows := best.sizes.sum() / min(sample.row_weight, 1)) + 0.5:
+        message = (
+            f"The model has {model.n_parameters:,} parameters for {rows:,.0f} rows, so its {noun}s may be chance."
+            " Compare a smaller k, fewer columns or a simpler --covariance."
+        )
+        notices.append(Notice("few_rows", message))
+    if wandering := _wandering(model, sample.chunk):
+        message = (
+            f"{', '.join(map(repr, wandering))}: the values drift within each state, as in a trend or a season, so the"
+            " states may only be slices of it and forecasts will be poor. Try --transform diff or logreturn."
+        )
+        notices.append(Notice("drift", message))
     if not best.sound:
         collapsed = np.flatnonzero(model.collapsed(best.sizes / min(sample.row_weight, 1))).tolist() or [0]
         searched = "" if start is not None else f" No sound fit with k = {model.k} was found."
@@ -34,6 +48,20 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, stepping: 
         )
         notices.append(Notice("collapsed", message))
     return notices
+
+
+def _wandering(model: Model, sample: Chunk) -> list[str]:
+    """The columns whose departures from their state's mean persist from step to step. In an HMM they should not."""
+    blocks = [(b.columns, b.centres) for b in model.blocks if b.fears_outliers and b.centres is not None]
+    if not (model.latent.sequential and model.k > 1 and blocks and sample.rows >= 30):
+        return []
+    chances, found = next(model.latent.posteriors(model, [sample])), []
+    follows = ~np.isin(np.arange(1, sample.rows), sample.starts)
+    for columns, centres in blocks:
+        departures = np.nan_to_num(sample.by_row(sample.cells(columns).values) - centres.T @ chances)
+        lagged = (departures[:, 1:] * departures[:, :-1]) @ follows
+        found += np.extract(lagged > _PERSISTENT * np.square(departures).sum(axis=1), columns).tolist()
+    return found
 
 
 def _twins(model: Model, sample: Chunk, within: float = 0.1) -> tuple[int, int] | None:

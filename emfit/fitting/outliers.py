@@ -25,6 +25,7 @@ class Wild:
     position: int
     column: str
     value: float
+    far_from: str
     rows: float = 1  # that hold such a value
 
 
@@ -34,7 +35,7 @@ def outlier_notices(model: Model, sizes: Floats, data: Dataset, sample: Chunk, p
     found = [wild for block in judged for wild in _beyond_a_gap(block, data, sample)]
     found += [wild for block in judged for wild in _off_their_component(model, block, sizes, data)]
     by_row = sorted({wild.position: wild for wild in reversed(found)}.values())
-    advice = "If it stands for a missing value, pass it to --na; if it is real, try --noise or --family t."
+    advice = "If it stands for a missing value, pass it to --na; if it is real, try the t family, or --noise."
     messages = [_message(wild, places) for wild in by_row[:_SHOWN]]
     notices = [Notice("outlier", f"{text} {advice}" if i == 0 else text) for i, text in enumerate(messages)]
     if len(by_row) > _SHOWN:
@@ -46,7 +47,7 @@ def outlier_notices(model: Model, sizes: Floats, data: Dataset, sample: Chunk, p
 def _message(wild: Wild, places: Places) -> str:
     place, cell = _without_path(places, wild.position), places.cell(wild.position, wild.column)
     repeats = f" ({wild.rows:,.0f} rows have it)" if wild.rows > 1 else ""
-    return f"{place}: {cell} in column {wild.column!r} is far from the other values{repeats}, and may distort the fit."
+    return f"{place}: {cell} in column {wild.column!r} is far from {wild.far_from}{repeats}, and may distort the fit."
 
 
 def _without_path(places: Places, position: int) -> str:
@@ -70,7 +71,8 @@ def _beyond_a_gap(block: Family, data: Dataset, sample: Chunk) -> list[Wild]:
         for j in np.flatnonzero(beyond.any(axis=1)):
             for value in np.unique(cells.values[j, beyond[j] & (chunk.counts > 0)])[: 4 * _SUSPECTS]:
                 same = cells.values[j] == value
-                found.append(Wild(survey.first_position(chunk, same), block.columns[j], value, chunk.counts @ same))
+                position, rows = survey.first_position(chunk, same), chunk.counts @ same
+                found.append(Wild(position, block.columns[j], value, "the other values", rows))
         return found
 
     found = [wild for some in survey.each_chunk(data, look) for wild in some]
@@ -109,7 +111,7 @@ def _off_their_component(model: Model, block: Family, sizes: Floats, data: Datas
         surprise, found = block.surprise(cells, owners, sizes), []
         for i in np.flatnonzero(surprise.max(axis=0) > _TOO_SURPRISING + _MORE_A_COLUMN * len(block.columns)):
             j, position = surprise[:, i].argmax(), survey.first_position(chunk, np.arange(chunk.entries) == suspects[i])
-            found.append(Wild(position, block.columns[j], cells.values[j, i]))
+            found.append(Wild(position, block.columns[j], cells.values[j, i], f"the rest of its {model.latent.noun}"))
         return found
 
     return [wild for some in survey.each_chunk(data, look) for wild in some]

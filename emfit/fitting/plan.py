@@ -120,10 +120,10 @@ class Plan:
             columns.setdefault(block.family.name, []).extend(block.columns)
         lines = [f"Family {family}: {', '.join(group)}." for family, group in columns.items()]
         guessed = [name for block in blocks for name in block.columns if not self.named.get(name)]
-        if not (self.default or self.options.init) and (suspects := [name for name in guessed if name in counts]):
-            lines.append(
-                f"If {', '.join(suspects)} {'holds' if len(suspects) == 1 else 'hold'} counts, try --family poisson."
-            )
+        suspects = [name for name in guessed if name in counts]
+        if suspects and not (self.default or self.options.init):
+            advice = "give --family poisson" if suspects == guessed else "name each family, as in --family COL=poisson"
+            lines.append(f"If these are counts, {advice}: {', '.join(suspects)}.")
         return lines
 
 

@@ -31,8 +31,7 @@ def variants(blank: Model, options: Options, sample: Chunk) -> dict[str | None, 
     """The blank model under each covariance structure that is to be tried."""
     if not options.auto:
         return {None: blank}
-    widest = max(len(block.columns) for block in blank.blocks)
-    return {name: calibrated(blank.restructured(name), sample) for name in distinct_structures(widest)}
+    return {name: calibrated(blank.restructured(name), sample) for name in distinct_structures(blank.width)}
 
 
 def with_noise(model: Model, data: Dataset) -> Model:

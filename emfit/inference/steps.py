@@ -47,6 +47,10 @@ class _Weighing:
     def columns(self) -> tuple[str, ...]:
         return self.model.columns
 
+    @property
+    def width(self) -> int:
+        return self.model.width
+
     def log_density(self, chunk: Chunk) -> Floats:
         return self.model.log_density(chunk)
 

@@ -19,6 +19,10 @@ class Emissions(Protocol):
     @property
     def columns(self) -> tuple[str, ...]: ...
 
+    @property
+    def width(self) -> int:
+        """The columns in the widest block."""
+
     def log_density(self, chunk: Chunk) -> Floats:
         """(..., k, entries)"""
 

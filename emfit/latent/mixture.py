@@ -46,7 +46,7 @@ class Mixture(Latent):
         if fused := emissions.fused_mixture_pass(chunk, log(self.weights)):
             log_likelihood, sizes, sums = fused
             return Statistics(log_likelihood, sizes, (sizes,), (sums,))
-        return total(self._expect_tile(emissions, tile) for tile in self._tiles(chunk))
+        return total(self._expect_tile(emissions, tile) for tile in self._tiles(emissions, chunk))
 
     def _expect_tile(self, emissions: Emissions, tile: Chunk) -> Statistics:
         responsibilities, scores = softmax(self.log_joint(emissions, tile))
@@ -60,8 +60,8 @@ class Mixture(Latent):
         blocks = emissions.statistics(tile, responsibilities[..., : self.k, :])
         return Statistics(scores.sum(axis=-1), sizes[..., : self.k], (sizes,), blocks)
 
-    def _tiles(self, chunk: Chunk) -> list[Chunk]:
-        rows = max(1024, _TILE_CELLS // (self.weights.size * len(chunk.columns)))
+    def _tiles(self, emissions: Emissions, chunk: Chunk) -> list[Chunk]:
+        rows = max(1024, _TILE_CELLS // (self.weights.size * emissions.width))
         if chunk.entries <= 2 * rows:
             return [chunk]
         return [chunk.pick(slice(first, first + rows)) for first in range(0, chunk.entries, rows)]
@@ -77,7 +77,9 @@ class Mixture(Latent):
 
     def _normalised(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[tuple[Floats, Floats]]:
         def normalise(chunk: Chunk) -> tuple[Floats, Floats]:
-            shares, scores = zip(*(softmax(self.log_joint(emissions, t)) for t in self._tiles(chunk)), strict=True)
+            shares, scores = zip(
+                *(softmax(self.log_joint(emissions, t)) for t in self._tiles(emissions, chunk)), strict=True
+            )
             return chunk.by_row(np.concatenate(shares, axis=-1)), chunk.by_row(np.concatenate(scores, axis=-1))
 
         return ordered_map(normalise, chunks, ahead=1)

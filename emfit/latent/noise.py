@@ -50,7 +50,7 @@ class NoisyMixture(Mixture):
         return result if chunk.labels is None else np.where(chunk.labels == UNLABELLED, result, -np.inf)
 
     def _expect_chunk(self, emissions: Emissions, chunk: Chunk) -> Statistics:
-        return total(self._expect_tile(emissions, tile) for tile in self._tiles(chunk))
+        return total(self._expect_tile(emissions, tile) for tile in self._tiles(emissions, chunk))
 
     def _labels(self, picks: Ints) -> Ints:
         return np.where(picks == self.k, NOISE, picks)

@@ -19,7 +19,6 @@ _TABLE_CELLS = 1 << 19  # in the guesses that are held at once
 _SMALL_CELLS = 6_000  # rows × columns × components
 _CONVINCING_VOTES = 6
 _LARGEST_HEAT = 32  # of starts; progress is reported, and the best kept, between heats
-_MOST_ROUNDS = 16  # with too large a k, ever smaller gains can be found for a long time
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,7 @@ class Effort:
     starts: int = 24  # in each later round
     moves: int = 24  # in each round
     patience: int = 4  # rounds in a row without a gain, where starts disagree
+    rounds: int = 16  # at most: with too large a k, ever smaller gains can be found for a long time
     elastic: bool = True  # whether a small problem gets more
 
     @staticmethod
@@ -85,7 +85,7 @@ class Explorer:
 
     def improve(self, effort: Effort) -> None:
         quiet = 0
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(effort.rounds):
             if quiet >= self._patience(effort):
                 return
             easy = self.unanimous

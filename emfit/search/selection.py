@@ -1,5 +1,6 @@
 """The choice of k, and of a covariance structure, by an information criterion."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,11 +15,18 @@ from emfit.search.climb import Candidate
 from emfit.search.explorer import Effort
 from emfit.search.optimum import Optimum, Search
 
+_log = logging.getLogger("emfit")
+
+_LONG_SEARCH = 9
+_STILL_IMPROVING = (
+    f"The fit still improves at k = {_LONG_SEARCH - 1}, so the search goes on. If the data is skewed or has no distinct"
+    " groups, that can take long: a range such as -k 1..6 sets a bound."
+)
 _PATIENCE = 3  # values of k in a row that fail to improve
 _CONTENDING = 10.0  # a candidate this close to the best criterion gets the full search
 _MOST_CONTENDERS = 4
 # Every candidate gets a quick search first, the quicker when there are many structures to try.
-_SCREEN = Effort(first_starts=12, starts=0, moves=16, patience=1, elastic=False)
+_SCREEN = Effort(first_starts=12, starts=0, moves=16, patience=1, rounds=3, elastic=False)
 _GLANCE = Effort(first_starts=8, starts=0, moves=6, patience=0, elastic=False)
 
 
@@ -56,6 +64,8 @@ class Selection:
         try:
             while True:
                 if waiting and not (open_ended and self._turned(waiting[0])):
+                    if open_ended and waiting[0] == _LONG_SEARCH and self.ranked()[0].blank.k == _LONG_SEARCH - 1:
+                        _log.info(_STILL_IMPROVING)
                     self._screen(waiting.pop(0), alone=len(ks) == len(self.blanks) == 1)
                 elif contender := next((entry for entry in self._contenders() if not entry.thorough), None):
                     self._try(contender.blank, contender.covariance, self.effort, thorough=True)

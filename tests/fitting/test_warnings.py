@@ -108,3 +108,13 @@ def test_weights_that_are_shares_give_the_same_fit_and_a_warning(faithful):
     fit = emfit.gmm(faithful.assign(share=1 / len(faithful)), 2, weights="share")
     assert fit.log_likelihood * len(faithful) == approx(emfit.gmm(faithful, 2).log_likelihood)
     assert [warning.code for warning in fit.warnings] == ["small_weights"]
+
+
+def test_a_random_walk_has_no_regimes_but_its_changes_are_fine():
+    walk = np.random.default_rng(0).standard_normal(500).cumsum()
+    assert "--transform" in said(emfit.hmm(walk, 3), "drift")
+    assert not said(emfit.hmm(walk, 2, transform="diff"), "drift")
+
+
+def test_more_parameters_than_rows():
+    assert "19 parameters for 16 rows" in said(emfit.gmm(np.random.default_rng(0).random((16, 3)), 2), "few_rows")

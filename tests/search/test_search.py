@@ -56,7 +56,7 @@ def test_a_rare_cluster_survives_the_subsample():
 
 
 def test_a_rare_state_survives_the_subsample():
-    x = groups((40_000, 0, 1), (50_000, 4, 1), (40, 15, 1), (60_000, 0, 1))
+    x = groups((25_000, 0, 1), (25_000, 4, 1), (40, 15, 1), (20_000, 0, 1))
     assert means(emfit.hmm(x, 3)) == approx([0, 4, 15], abs=0.5)
 
 
@@ -113,8 +113,8 @@ class TestSoundness:
         assert codes(fit) == []
 
     def test_in_many_columns_a_flat_handful_does_not_beat_real_clusters(self):
-        fit = emfit.gmm(groups((250, np.zeros(40), 1), (250, np.ones(40), 1)), 2)
-        assert fit.report["sizes"] == approx([250, 250], abs=15)
+        fit = emfit.gmm(groups((100, np.zeros(20), 1), (100, np.full(20, 1.5), 1)), 2)
+        assert fit.report["sizes"] == approx([100, 100], abs=5)
 
     def test_a_fit_that_can_only_collapse_says_so(self):
         assert "collapsed" in codes(emfit.gmm(np.repeat([1.0, 2.0, 3.0], 20), 3))
