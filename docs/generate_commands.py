@@ -49,6 +49,8 @@ converged. If that name is taken it uses `fit.partial-2.json`, and so on. `fit.j
 emfit gmm big.csv --init fit.partial.json -o fit.json
 ```
 
+That goes on with the saved model's k. It does not resume a choice of k.
+
 ## Shell completion
 
 | shell | add this line to | line |

@@ -100,7 +100,10 @@ def test_a_chain_remembers_its_time_column_and_takes_a_bare_array(nile):
     states = [1] * 28 + [0] * 72  # the flow fell in 1899
     assert fit.predict(nile[::-1]).tolist() == states[::-1]
     assert fit.predict(nile.flow.to_numpy()).tolist() == states
-    assert fit.segments(nile).to_numpy().tolist() == [["0", 0, 28, 1], ["0", 28, 100, 0]]
+    assert fit.segments(nile).to_numpy().tolist() == [
+        ["0", 0, 28, 1, "1871", "1898"],
+        ["0", 28, 100, 0, "1899", "1970"],
+    ]
     assert len(fit.forecast([nile, nile], steps=3)) == 6
 
 

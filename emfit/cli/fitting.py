@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from emfit.fitting.outcome import Outcome
 
 _LISTS = ("columns", "exclude", "fix")
+_TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".xlsx", ".xls", ".ods", ".parquet", ".pq", ".jsonl", ".ndjson", ".bed"}
 
 
 def run(command: str, files: Sequence[str], output: Output, **options: Any) -> None:
@@ -35,7 +36,7 @@ def run(command: str, files: Sequence[str], output: Output, **options: Any) -> N
             _present(outcome, output)
     except Interrupted as interrupted:
         output.progress.close()
-        _rescue(interrupted.fitted, output.path, options)
+        _rescue(command, interrupted.fitted, output.path, options)
         raise
     if not outcome.fitted.report["converged"] and options["max_iter"] is None:
         raise Exit(NOT_CONVERGED)
@@ -59,6 +60,11 @@ def _present(outcome: "Outcome", output: Output) -> None:
             write_aside("\n")
         for notice in fitted.warnings:
             warn(notice.message)
+        if output.path is not None and Path(output.path).suffix.lower() in _TABLE_SUFFIXES:
+            warn(
+                f"{output.path} holds the model as JSON, not a table. For the rows with their labels, run"
+                f" emfit predict {shlex.quote(output.path)} FILE."
+            )
     if output.path is None and not tables_are_result:
         _write(fitted, output)
 
@@ -81,7 +87,7 @@ def _page(outcome: "Outcome", stream: TextIO) -> str:
     return laid_out([*working(fitted), *tables(fitted), *([drawn] if drawn else [])], screen)
 
 
-def _rescue(fitted: "Fitted", path: str | None, options: dict[str, Any]) -> None:
+def _rescue(command: str, fitted: "Fitted", path: str | None, options: dict[str, Any]) -> None:
     """Save an unfinished fit beside the -o file, under a name that nothing has."""
     from emfit.report.model_file import to_json
 
@@ -92,10 +98,22 @@ def _rescue(fitted: "Fitted", path: str | None, options: dict[str, Any]) -> None
     partial = next(each for each in map(Path(path).with_name, names) if not os.path.lexists(each))
     with atomic_write(partial) as file:
         file.write(to_json(fitted).encode())
-    searching = [f"--{name}" for name in ("starts", "criterion", "lrt") if options[name]]
+    choosing = _chooses_k(command, options)
+    searching = ["-k"] * bool(choosing and options["k"])
+    searching += [f"--{name}" for name in ("starts", "criterion", "lrt") if options[name]]
     searching += ["--covariance"] * (str(options.get("covariance")).lower() == "auto")
     without = f", and without {' or '.join(searching)}" if searching else ""
     say(
         f"The best parameters so far are in {partial}. To go on from there, run the command again with"
         f" --init {shlex.quote(str(partial))}{without}."
+        + f" That goes on with k = {fitted.model.k} only, and does not resume the choice of k."
+        * choosing
     )
+
+
+def _chooses_k(command: str, options: dict[str, Any]) -> bool:
+    from emfit.fitting.options import component_range
+    from emfit.fitting.tasks import TASKS
+
+    ks = component_range(options["k"])
+    return not options["init"] and (len(ks) > 1 if ks else not (options["labels"] or TASKS[command].default_k))

@@ -12,17 +12,21 @@ from emfit.cli.output import Output
 @using.model_and_files
 @option("--steps", group="Forecasting", metavar="H", type=int, default=1, help="How far ahead. Default: 1.")
 @using.data_options
-@output_options("csv", "json")
+@output_options("csv", "json", "table")
 def command(model: str, files: tuple[str, ...], steps: int, output: Output, **options: Any) -> None:
     """Give a hidden Markov model's next states and values.
 
     For each step past the end of each sequence in FILE: the chance of each state, and each column's mean and 95%
-    interval, or the chances of its symbols.
+    interval, or the chances of its symbols. The output is a table on a terminal, and CSV elsewhere.
     """
+    from emfit.report.forecast_table import forecast_table
     from emfit.report.model_file import read_model
     from emfit.use.forecast import check_forecast, forecast_rows
 
     fitted = read_model(model)
     check_forecast(fitted.model, steps)
     with using.opened(fitted, files, output, options) as applied:
-        using.write(forecast_rows(applied, steps), output)
+        if output.format == "table" or (output.format is None and output.to_terminal):
+            output.tables([forecast_table(applied, steps)])
+        else:
+            using.write(forecast_rows(applied, steps), output)

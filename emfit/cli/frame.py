@@ -19,6 +19,29 @@ class Option(click.Option):
 
 
 class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if hint := self._where_to_find(error.option_name, ctx):
+                ctx.fail(f"emfit {self.name} has no option {error.option_name}. {hint}")
+            raise
+
+    def _where_to_find(self, name: str, ctx: click.Context) -> str | None:
+        """If other commands have this option: which, and what it is called here."""
+        group = ctx.find_root().command
+        if not isinstance(group, click.Group):
+            return None
+        commands = filter(None, (group.get_command(ctx, each) for each in group.list_commands(ctx)))
+        owners = {f"emfit {each.name}": param.opts for each in commands for param in each.params if name in param.opts}
+        if not owners:
+            return None
+        *others, last = owners
+        own = {spelling for param in self.params for spelling in param.opts}
+        alias = next((spelling for spelling in owners[last] if spelling in own), None)
+        listed = f"{', '.join(others)} and {last}" if others else last
+        return f"It belongs to {listed}." + (f" Here, give {alias}." if alias else "")
+
     def grouped_options(self, ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
         """Each group's options, as (names, help). Click's own --help joins the last."""
         groups: dict[str, list[tuple[str, str]]] = {}

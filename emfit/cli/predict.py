@@ -40,4 +40,7 @@ def command(
     if merged := segments or output.format == "bed":
         predict.chain_of(fitted.model, "--segments" if segments else "--format bed")
     with using.opened(fitted, files, output, options) as applied:
-        using.write((predict.segments if merged else predict.predicted_rows)(applied, method), output)
+        if merged:
+            using.write(predict.segments(applied, method, with_times=output.format != "bed"), output)
+        else:
+            using.write(predict.predicted_rows(applied, method), output)

@@ -9,11 +9,13 @@ from emfit.data.prepared import Prepared, prepare
 from emfit.data.rows import Rows
 from emfit.data.sources import expand
 from emfit.data.store import memory_budget
+from emfit.data.tables.base import NoColumnError
 from emfit.data.transforms import Transform
 
 __all__ = [
     "Account",
     "Kind",
+    "NoColumnError",
     "Prepared",
     "Reading",
     "Request",

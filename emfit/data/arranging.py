@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from emfit.arrays import Ints
+from emfit.arrays import Bools, Ints
 from emfit.chunk import UNLABELLED, Chunk, chunk_rows
 from emfit.data import ordering
 from emfit.data.ordering import keep
@@ -16,6 +16,8 @@ from emfit.data.staging import Stage, key
 from emfit.data.store import Arrays, Budget
 from emfit.data.transforms import Transform
 from emfit.errors import EmfitError, Notice
+
+_NOTICEABLE = 0.05  # the share of changes lost that earns a warning
 
 
 @dataclass
@@ -33,6 +35,8 @@ class Arrangement:
     notices: list[Notice] = field(default_factory=list)
     rows: int = 0
     missing: int = 0
+    changes: int = 0  # from one observed value to the next in its sequence
+    lost: int = 0  # those of them that span a gap, and so are missing
 
     def chunks(self, budget: Budget) -> Iterator[Chunk]:
         times = ordering.clock(self.stage, self._staged, self.origin)
@@ -50,6 +54,13 @@ class Arrangement:
         for slab in _cut(ready, chunk_rows(len(self.chosen))):
             yield self._chunk(slab, previous)
             previous = slab["sequence"][-1]
+        if self.transform and self.lost > _NOTICEABLE * self.changes:
+            message = (
+                f"--transform {self.transform.name} lost {self.lost:,} of {self.changes:,} changes"
+                f" ({self.lost / self.changes:.0%}), as a change across a missing value spans several steps. If the"
+                " rows without a value are no real steps, such as days without trading, remove them from the file."
+            )
+            self.notices.append(Notice("lost_changes", message))
 
     def placement(self) -> Placement:
         """Once the chunks are made."""
@@ -83,6 +94,7 @@ class Arrangement:
                 f"--transform applies to numbers, and no column used from {self.origin.tables[0].name} is."
             )
         last, sequence = np.full((len(numeric), 1), np.nan), -1
+        last_seen = np.full(len(numeric), -1)
         for slab in slabs:
             values = slab["values"][numeric]
             if transform.needs_positive and (values <= 0).any():
@@ -100,7 +112,11 @@ class Arrangement:
             is_first = np.diff(slab["sequence"], prepend=sequence) != 0
             last, sequence = values[:, -1:], slab["sequence"][-1]
             self.firsts.append(slab["row"][is_first])
-            yield keep(slab, ~is_first)
+            changes = _successions(~np.isnan(values), slab["sequence"], last_seen)
+            slab = keep(slab, ~is_first)
+            self.changes += changes
+            self.lost += changes - int(np.count_nonzero(~np.isnan(slab["values"][numeric])))
+            yield slab
 
     def _chunk(self, slab: Arrays, previous: int) -> Chunk:
         sequence = slab["sequence"]
@@ -111,6 +127,16 @@ class Arrangement:
         self.rows += chunk.rows
         self.missing += int(np.count_nonzero(np.isnan(chunk.values)))
         return chunk.collapsed()
+
+
+def _successions(observed: Bools, sequences: Ints, last_seen: Ints) -> int:
+    """How many values have an earlier one in their sequence. Updates `last_seen`, each column's latest sequence."""
+    count = 0
+    for column, seen in enumerate(observed):
+        owners = np.append(last_seen[column], sequences[seen])
+        count += int(np.count_nonzero(owners[1:] == owners[:-1]))
+        last_seen[column] = owners[-1]
+    return count
 
 
 def _cut(slabs: Iterable[Arrays], size: int) -> Iterator[Arrays]:

@@ -50,7 +50,7 @@ class Reading:
             raise UsageError(f"--separator must be one ASCII character, 'tab' or 'space', not {self.separator!r}.")
         if self.header is not None and not (isinstance(self.header, int) and self.header >= 0):
             raise UsageError(f"--header must be a line number, or 0 for no header, not {self.header!r}.")
-        if self.id is not None and self.id == self.time:
+        if self.id and self.id == self.time:
             raise UsageError("--id and --time must name different columns.")
         try:
             "".encode(self.encoding or "utf-8")
@@ -68,7 +68,7 @@ class Reading:
         return {option: value for option, value in kept.items() if value}
 
     def over(self, remembered: Mapping[str, Any]) -> "Reading":
-        """These options, with a model's remembered ones filling the gaps."""
+        """These options, with a model's remembered ones filling the gaps. An empty id or time means none."""
         kept = {option: remembered[option] for option in _REMEMBERED if remembered.get(option) is not None}
         for option, value in kept.items():
             words = value if option == "na" else [value]
@@ -78,7 +78,9 @@ class Reading:
             Reading(**kept)
         except UsageError as error:
             raise EmfitError(f"The model's input is faulty: {error}") from None
-        return replace(self, **{option: value for option, value in kept.items() if not getattr(self, option)})
+        gaps = {option: value for option, value in kept.items() if not getattr(self, option)}
+        gaps |= {option: None for option in ("id", "time") if getattr(self, option) == ""}
+        return replace(self, **gaps)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
+import pyarrow as pa
+
+from emfit.arrays import Ints
 from emfit.cells import Column
 from emfit.chunk import Chunk
+from emfit.data import arrow
 from emfit.data.account import Account
 from emfit.data.arranging import Arrangement
 from emfit.data.columns import Context, ReadAgain
@@ -53,6 +58,19 @@ class Prepared:
         """As typed."""
         block, row = self._origin.find(self._placement.row(position))
         return block.cell(row, self.spelled.get(column) or self._origin.tables[0].find(column))
+
+    def cells(self, positions: Ints, column: str) -> arrow.Array:
+        """As typed, for many rows in one pass."""
+        name, wanted = self._origin.tables[0].find(column), np.zeros(self.account.rows + 1, bool)
+        wanted[positions] = True  # the spare last entry answers for -1
+        places, cells = [], []
+        for rows in self.rows():
+            picks = np.flatnonzero(wanted[rows.positions])
+            places.append(rows.positions[picks])
+            cells.append(arrow.take(rows.table.column(name).chunk(0), picks))
+        found = np.concatenate(places)
+        order = np.argsort(found)
+        return arrow.take(pa.concat_arrays(cells), order[np.searchsorted(found[order], positions)])
 
     def rows(self) -> Iterator[Rows]:
         """The input again, in its own order."""
@@ -110,7 +128,7 @@ def _finish(
         account=_account(arrangement, selection, request.sequential, shelf.spilled),
         notices=(*selection.notices, *arrangement.notices),
         spelled={one.column.name: one.name for one in chosen},
-        verdicts=verdicts(stage, selection, tables[0]),
+        verdicts=None if arrangement.lost else verdicts(stage, selection, tables[0]),  # losses are weighed as a whole
         _origin=origin,
         _placement=arrangement.placement(),
         _all_sequences=stage.sequence_names,
@@ -119,6 +137,7 @@ def _finish(
 
 def _account(arrangement: Arrangement, selection: Selection, sequential: bool, spilled: bool) -> Account:
     tables, counts = arrangement.origin.tables, set() if arrangement.transform else set(selection.counts)
+    as_steps = sequential and all(table.is_sequence_file for table in tables)
     return Account(
         names=tuple(table.name for table in tables),
         rows=arrangement.rows,
@@ -129,4 +148,6 @@ def _account(arrangement: Arrangement, selection: Selection, sequential: bool, s
         counts=tuple(one.column.name for one in selection.chosen if one.name in counts),
         spilled=spilled,
         notes=tuple(note for table in tables for note in table.notes),
+        lost=arrangement.lost,
+        splits=tuple(dict.fromkeys(table.split for table in tables if as_steps and table.split)),
     )

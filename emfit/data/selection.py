@@ -15,7 +15,7 @@ from emfit.data.columns import Context, Numbers, ReadAgain, Symbols, sample
 from emfit.data.dates import mostly_dates
 from emfit.data.options import Reading, Request, Wanted
 from emfit.data.spelling import mostly_numbers
-from emfit.data.tables.base import Block, Table, quoted
+from emfit.data.tables.base import Block, Table, as_argument, quoted
 from emfit.errors import EmfitError, Notice
 
 _ID_NAME = re.compile(
@@ -158,10 +158,12 @@ def select(found: list[Candidate], table: Table, request: Request, reading: Read
         listed = "; ".join(f"{quoted(name)} is {why}" for name, why in list(selection.skipped.items())[:8])
         way_out = "Name one with --columns" + "; emfit mix takes text" * (TEXT in selection.skipped.values())
         raise EmfitError(f"{table.name} has no numeric column to use{f' ({listed})' * bool(listed)}. {way_out}.")
+    if not request.keep_rows:
+        _refuse_empty(table, used)
     numbers = [c.reader for c in used if isinstance(c.reader, Numbers)]
     stay_numbers = reading.transform is not None and all(reader.few is not None for reader in numbers)
     for candidate in used:
-        selection.chosen.append(_choose(candidate, table, request, stay_numbers))
+        selection.chosen.append(_choose(candidate, request, stay_numbers))
     selection.counts = [reader.name for reader in numbers if reader.is_whole and 0 <= reader.least < np.inf]
     if len(used) == len(selection.counts) == 1 and not (request.sequential or request.weights or request.columns):
         _refuse_frequencies(table, used[0], [c.reader for c in found if c not in used and reasons[c] == COUNTER])
@@ -174,12 +176,17 @@ def select(found: list[Candidate], table: Table, request: Request, reading: Read
     return selection
 
 
-def _choose(candidate: Candidate, table: Table, request: Request, stay_numbers: bool) -> Chosen:
+def _refuse_empty(table: Table, used: list[Candidate]) -> None:
+    if empty := [c.name for c in used if not (c.reader and c.reader.observed)]:
+        fault = f"column {quoted(empty[0])} is empty. Leave it"
+        fault = f"{len(empty):,} columns are empty. Leave them" if empty[1:] else fault
+        raise EmfitError(f"{table.name}: {fault} out with --exclude {as_argument(empty)}")
+
+
+def _choose(candidate: Candidate, request: Request, stay_numbers: bool) -> Chosen:
     reader, name = candidate.reader, candidate.name
     # The caller knows a column by the name it asked for.
     shown = candidate.wanted.name if request.columns else name
-    if not request.keep_rows and not (reader and reader.observed):
-        raise EmfitError(f"{table.name}: column {quoted(name)} is empty. Leave it out, with --exclude or --columns.")
     if isinstance(reader, Symbols):
         symbols, recode = reader.sorted()
         return Chosen(Column(shown, symbols), name, recode=recode)

@@ -40,6 +40,10 @@ class Transform:
         """What a column's name gains when it holds changes."""
         return f"_{self.name}" if self.is_change else ""
 
+    def label(self, column: str) -> str:
+        """What a column is called once it is transformed, as in "log(price)"."""
+        return f"{self.name}({column}{f'/{self.cofactor:g}' * (self.cofactor != 1)})"
+
     @property
     def needs_positive(self) -> bool:
         return self.name in ("log", "logreturn")

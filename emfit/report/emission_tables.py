@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from emfit.arrays import Floats, Ints
+from emfit.data.transforms import Transform
 from emfit.families.base.family import Family
 from emfit.parameters import FREE, Chance, PositiveDefinite, Simplex
 from emfit.report.estimates import Estimates, Parameters, singular
@@ -14,17 +15,24 @@ _MANY = 100  # symbols or pairs of columns, past which only the leading ones are
 _LEADING = 30
 
 
-def emission_tables(blocks: Sequence[Family], parameters: Parameters, header: Sequence[str]) -> Iterator[Table]:
+def emission_tables(
+    blocks: Sequence[Family], parameters: Parameters, header: Sequence[str], transform: Transform | None
+) -> Iterator[Table]:
     """One table for each family, and one for any correlations."""
     families: dict[str, list[_Block]] = {}
     for number, family in enumerate(blocks):
         estimates = {name: parameters["emissions", number, name] for name in family.declared()}
-        families.setdefault(_title(family), []).append(_Block(family, estimates))
+        families.setdefault(_title(family), []).append(_Block(family, estimates, transform))
     for title, group in families.items():
         rows = [row for block in group for row in block.rows()]
         yield Table(title, header, rows, [note for block in group for note in block.notes])
         for block in group:
             yield from block.correlations(header)
+
+
+def column_labels(family: Family, transform: Transform | None) -> list[str]:
+    """The columns as the model sees them. Symbols are never transformed."""
+    return [transform.label(name) if transform and not family.symbolic else name for name in family.columns]
 
 
 def spreads(family: Family) -> Floats | None:
@@ -48,12 +56,12 @@ def _leading(strengths: Floats) -> Ints:
 
 
 class _Block:
-    def __init__(self, family: Family, estimates: dict[str, Estimates]) -> None:
-        self.family, self.estimates = family, estimates
+    def __init__(self, family: Family, estimates: dict[str, Estimates], transform: Transform | None) -> None:
+        self.family, self.estimates, self.columns = family, estimates, column_labels(family, transform)
         self.notes: list[str] = []
 
     def rows(self) -> Iterator[list[str]]:
-        columns = self.family.columns
+        columns = self.columns
         for name, declared in self.family.declared().items():
             estimates, word = self.estimates[name], singular(name)
             if declared.axes == ("k",):
@@ -90,7 +98,7 @@ class _Block:
         return estimates.amounts(np.full(self.family.k, min(size, 10 * np.ptp(estimates.values) or size)))
 
     def correlations(self, header: Sequence[str]) -> Iterator[Table]:
-        name, widths, columns = _matrix_name(self.family), spreads(self.family), self.family.columns
+        name, widths, columns = _matrix_name(self.family), spreads(self.family), self.columns
         if name is None or widths is None:
             return
         first, second = np.triu_indices(len(columns), 1)

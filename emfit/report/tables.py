@@ -8,7 +8,7 @@ import numpy as np
 from emfit.data.transforms import Transform
 from emfit.fitted import Fitted
 from emfit.report.choice_tables import choice_tables
-from emfit.report.emission_tables import emission_tables, spreads
+from emfit.report.emission_tables import column_labels, emission_tables, spreads
 from emfit.report.estimates import Parameters, singular
 from emfit.report.figures import amount, chance, count, counted, last_places
 from emfit.report.table import Table
@@ -23,6 +23,7 @@ _COUNTS = {"n_observations": "observations", "n_parameters": "parameters"}
 def tables(fitted: Fitted) -> list[Table]:
     model, parameters = fitted.model, Parameters(fitted)
     labels = [f"{i} {fitted.names[i]}" if fitted.names else str(i) for i in range(model.k)]
+    transform = Transform.parse(name) if (name := fitted.input.get("transform")) else None
     return [
         *choice_tables(fitted.report),
         _summary(fitted),
@@ -30,9 +31,9 @@ def tables(fitted: Fitted) -> list[Table]:
         *_matrices(fitted, parameters, labels),
         *(
             list(_textbook(fitted, parameters))
-            or emission_tables(model.blocks, parameters, (model.latent.noun, *labels))
+            or emission_tables(model.blocks, parameters, (model.latent.noun, *labels), transform)
         ),
-        *_cutoffs(fitted),
+        *_cutoffs(fitted, transform),
     ]
 
 
@@ -107,13 +108,13 @@ def _textbook(fitted: Fitted, parameters: Parameters) -> Iterator[Table]:
         yield Table(f"Family {block.name}: {' of '.join(block.columns)}", rows=rows)
 
 
-def _cutoffs(fitted: Fitted) -> Iterator[Table]:
+def _cutoffs(fitted: Fitted, transform: Transform | None) -> Iterator[Table]:
     if not (cutoffs := fitted.report.get("cutoffs")):
         return
     model, widths = fitted.model, spreads(fitted.model.blocks[0])
     place = None if widths is None else min(last_places(widths[:, 0].tolist()))
-    rows = [[model.columns[0], *(amount(each, place) for each in cutoffs)]]
-    if (name := fitted.input.get("transform")) and not (transform := Transform.parse(name)).is_change:
+    rows = [[column_labels(model.blocks[0], transform)[0], *(amount(each, place) for each in cutoffs)]]
+    if transform and not transform.is_change:
         with np.errstate(over="ignore"):
             rows.append(["in the data's own units", *map(amount, transform.invert(np.array(cutoffs, dtype=float)))])
     yield Table("Cut-offs", rows=rows, notes=[f"A cut-off is where the likeliest {model.latent.noun} changes."])

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
@@ -12,8 +12,8 @@ import numpy as np
 
 from emfit import parallel
 from emfit.chunk import Local
-from emfit.data import Prepared, Reading, Source, Transform, prepare
-from emfit.errors import UsageError
+from emfit.data import NoColumnError, Prepared, Reading, Source, Transform, prepare
+from emfit.errors import EmfitError, UsageError
 from emfit.fitted import Fitted
 from emfit.fitting.admission import check_support
 from emfit.fitting.plan import Block, request_for
@@ -21,6 +21,10 @@ from emfit.model import Model
 from emfit.progress import Progress, silent
 
 _log = logging.getLogger("emfit")
+_ROLES = {
+    "id": ("tell sequences apart", "take the rows as one sequence"),
+    "time": ("sort the rows", "take the rows in the file's order"),
+}
 
 
 @contextmanager
@@ -42,12 +46,28 @@ def open_for(
             raise UsageError(f"--{option} does not apply to a {model.latent.title}.")
     if threads is not None:
         check_whole("--threads", threads, 1)
-    request, reading = replace(request_for(model), weights=weights), reading.over(fitted.input)
-    with parallel.threads(threads), prepare(sources, request, reading, memory, partial(progress, "Reading")) as read:
+    request = replace(request_for(model), weights=weights)
+    with parallel.threads(threads), ExitStack() as stack:
+        preparing = prepare(sources, request, reading.over(fitted.input), memory, partial(progress, "Reading"))
+        try:
+            read = stack.enter_context(preparing)
+        except NoColumnError as error:
+            raise _explained(error, fitted, reading) from None
         for line in read.account.lines():
             _log.info(line)
         check_support([Block.of(block) for block in model.blocks], Local(read.chunks), read)
         yield read
+
+
+def _explained(error: NoColumnError, fitted: Fitted, reading: Reading) -> EmfitError:
+    """The user did not ask for a column that the model remembers, so say who did."""
+    for option, (purpose, otherwise) in _ROLES.items():
+        if getattr(reading, option) is None and fitted.input.get(option) == error.column:
+            return EmfitError(
+                f"{error} The model was fitted with that column as --{option}, and needs it to {purpose}."
+                f' Name another with --{option}, or give --{option} "" to {otherwise}.'
+            )
+    return error
 
 
 @dataclass(frozen=True)

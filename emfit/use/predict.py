@@ -11,7 +11,7 @@ from emfit.latent import chain
 from emfit.latent.markov import Markov
 from emfit.model import Model
 from emfit.use.aligning import beside_input
-from emfit.use.columns import Table, chance_columns, label_column, name_columns, table_of, whole_numbers
+from emfit.use.columns import Named, Table, chance_columns, label_column, name_columns, table_of, whole_numbers
 from emfit.use.opening import Applied
 from emfit.use.score import check_possible
 
@@ -53,14 +53,24 @@ def predicted_rows(applied: Applied, method: str | None) -> Iterator[Table]:
         yield table_of([label_column(fitted, picks), *chance_columns(chances), *name_columns(fitted, picks)], rows)
 
 
-def segments(applied: Applied, method: str | None) -> Iterator[Table]:
-    """Runs of one state, from 0 and half-open."""
+def segments(applied: Applied, method: str | None, with_times: bool = True) -> Iterator[Table]:
+    """Runs of one state, from 0 and half-open. A time column gives each its first and last time too."""
     fitted, names = applied.fitted, arrow.strings(applied.read.sequence_names)
     skipped = int(applied.drops_first_rows)  # a change belongs to the second of its two rows
-    for sequences, starts, ends, states in _runs(applied, method):
+    time, runs = applied.reading.time if with_times else None, _runs(applied, method)
+    # Times are found by reading the input again, so the runs then come as one block.
+    for sequences, starts, ends, states in [np.hstack(list(runs))] if time else runs:
+        times = _times(applied, time, ends - starts) if time else []
         places = [("start", whole_numbers(starts + skipped)), ("end", whole_numbers(ends + skipped))]
         sequence = ("sequence", arrow.take(names, sequences))
-        yield table_of([sequence, *places, label_column(fitted, states), *name_columns(fitted, states)])
+        yield table_of([sequence, *places, label_column(fitted, states), *times, *name_columns(fitted, states)])
+
+
+def _times(applied: Applied, column: str, lengths: Ints) -> list[Named]:
+    """As typed, for runs of these lengths that together cover all the rows."""
+    stops = lengths.cumsum()
+    cells = applied.read.cells(np.append(stops - lengths, stops - 1), column)
+    return [("first_time", cells[: len(stops)]), ("last_time", cells[len(stops) :])]
 
 
 def _runs(applied: Applied, method: str | None) -> Iterator[Ints]:

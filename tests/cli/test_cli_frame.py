@@ -86,3 +86,16 @@ def test_list_options_can_be_repeated(run, samples):
     names = (samples / "iris.csv").read_text().splitlines()[0].split(",")[:3]
     result = run("gmm -k 1", samples / "iris.csv", "--columns", ",".join(names[:2]), "--columns", names[2])
     assert json.loads(result.stdout)["emissions"][0]["columns"] == names
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        ("gmm x.csv --family t", "emfit mix"),
+        ("mix x.csv --states=2", "emfit hmm. Here, give -k"),
+        ("show m.json --steps 2", "emfit forecast"),
+        ("gmm x.csv --colums a", "--columns"),
+    ],
+)
+def test_an_unknown_option_is_traced_to_its_command(run, words, hint):
+    assert hint in run(words, status=2).stderr

@@ -181,3 +181,22 @@ def test_an_interrupted_fit_is_saved_beside_the_output(run, monkeypatch, number,
     assert not json.loads(Path("fit.partial-2.json").read_text())["fit"]["converged"]
     resumed = json.loads(run("gmm data.csv -k 2 --init fit.partial-2.json").stdout)
     assert resumed["fit"]["log_likelihood"] == pytest.approx(-1130.264, abs=1e-3)
+
+
+@pytest.mark.usefixtures("_default_signals")
+@pytest.mark.parametrize(("k", "choosing"), [("", True), ("-k 2..3", True), ("-k 2", False)])
+def test_an_interrupted_choice_of_k_is_not_resumed(run, monkeypatch, k, choosing):
+    interrupt(monkeypatch, signal.SIGINT)
+    assert ("does not resume the choice" in run(f"gmm data.csv {k} -o fit.json", status=130).stderr) == choosing
+
+
+def test_a_model_under_the_name_of_a_table_is_pointed_out(run):
+    assert "emfit predict out.CSV" in run("gmm data.csv -k 1 -q -o out.CSV").stderr
+    assert json.loads(Path("out.CSV").read_text())["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("transform", "label"), [("log", "log(waiting)"), ("diff", "diff(waiting)"), ("asinh:5", "asinh(waiting/5)")]
+)
+def test_a_transformed_column_is_labelled_so(run, transform, label):
+    assert f"mean of {label}" in run(f"gmm data.csv -k 1 --format table --transform {transform}").stdout

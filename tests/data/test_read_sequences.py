@@ -120,3 +120,30 @@ def test_counts_are_never_guessed_at(refusal, text):
 
 def test_a_bad_toss_is_located(refusal):
     assert "line 2, position 2, column 'x1': 'X'" in refusal("HTH\nHTXH\n", "coin")
+
+
+@pytest.mark.parametrize(
+    ("text", "how"),
+    [
+        ("a b b a\n", "at spaces"),
+        ("a,b,b,a\n", "at commas"),
+        ("abba\n", "into characters"),
+        ("a\nb\nb\na\n", "at line ends"),
+    ],
+)
+def test_the_account_gives_steps_and_how_they_were_split(read, text, how):
+    first, second = read(text, "hmm").prepared.account.lines()
+    assert first.startswith("Read 4 steps in 1 sequence")
+    assert f"split {how}" in second
+
+
+@pytest.mark.parametrize(("every", "warned"), [(4, True), (50, False)])
+def test_changes_lost_across_gaps_are_counted(read, small_blocks, every, warned):
+    # Each gap inside a sequence loses one change, and a gap at its start loses none.
+    rows = [f"{who},{'NA' if at % every == 0 else at * at + 0.5}" for who in "ab" for at in range(100)]
+    prepared = read("who,x\n" + "\n".join(rows), "hmm", id="who", transform="diff").prepared
+    gaps = 100 // every
+    assert f"lost {2 * (gaps - 1)} values" in " ".join(prepared.account.lines())
+    assert [f"{2 * (gaps - 1)} of {2 * (99 - gaps)} changes" in each.message for each in prepared.notices] == [
+        True
+    ] * warned

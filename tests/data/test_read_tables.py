@@ -56,6 +56,7 @@ FORMS = {
     "blank lines": CSV.replace("\n", "\n\n"),
     "trailing separators": CSV.replace("\n", ",,\n"),
     "trailing separators in the body": "length,wait\n" + CSV.partition("\n")[2].replace("\n", ",\n"),
+    "names in single quotes": CSV.replace("length,wait", "'length','wait'"),
     "no last line end": CSV.strip(),
     "aligned": FRAME.to_string(index=False),
     "aligned with decimal commas": CSV.replace(",", "   ").replace(".", ","),
@@ -189,7 +190,11 @@ def test_numbers_after_many_words_are_not_skipped_as_text(refusal, small_blocks)
         ("length,wait\n(min),(min)\n1.5,3\n2.5,7\n", "line 2"),
         (gzip.compress(CSV.encode())[:-12], "damaged"),
         (FRAME.to_parquet()[:-9], "damaged"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01", "not"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01", "not a text file"),
+        (np.random.default_rng(0).normal(size=500).tobytes(), "not a text file"),
+        ('a,b,"c, d",e\n1.5,,,\n2.25,,,\n', """3 columns are empty. Leave them out with --exclude 'b,"c, d",e'"""),
+        ("2,north\n1.5,2.5,3.5\n4.5,2.5,0.5\n", "line 1 has 2 cells where the lines below have 3"),
+        ("a,b,c\n1.5,2.5\n4.5,0.5\n", "line 1 has 3 cells where the lines below have 2"),
         ('{"a": 1}\n{"a": 2\n', "line 2"),
         ("," * limits.COLUMNS + "a\n", "limit"),
     ],
@@ -257,3 +262,16 @@ from emfit.data import *
 with prepare(["t.csv"], Request(kind="auto", default="all", sequential=True), Reading(time="day")) as data:
     print(len(list(data.rows())), data.cell(1, "v"), "pandas" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "1 1.000,5 False\n"
+
+
+def test_an_odd_first_line_can_be_skipped(read):
+    assert read("2,north\n1.5,2.5,3.5\n4.5,2.5,0.5\n", header=0).columns["x3"] == [3.5, 0.5]
+
+
+def test_a_header_of_numbers_is_pointed_out(read):
+    assert "--header 0" in read("0.5,2\n1.5,7\n2.5,3\n", header=1).prepared.account.notes[0]
+    assert read(CSV, header=1).prepared.account.notes == ()
+
+
+def test_a_name_cut_at_its_comma_gets_the_way_to_quote_it(refusal):
+    assert """'"Wind speed, m/s"'""" in refusal("Rain;Wind speed, m/s\n1,5;2,5\n0,5;7,5\n", exclude=("m/s",))

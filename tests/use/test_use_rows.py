@@ -142,3 +142,37 @@ def test_a_terminal_gets_no_escape_codes(model, run, monkeypatch):
 
 def test_a_failed_fit_upstream_is_said_so(run):
     assert "fit failed" in run("predict - data.csv", stdin="", status=1).stderr
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("options", ["", "--transform diff"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_segments_have_their_times_as_typed(model, use, tracks, options, order):
+    model(input={"id": "who", "time": "T"})
+    tracks["t"] = [f"{t}.50" for t in tracks.t]
+    out = use(f"predict --segments {options}", tracks[::order], dtype={"first_time": str, "last_time": str})
+    assert list(out) == ["sequence", "start", "end", "state", "first_time", "last_time"]
+    for row in out.itertuples():
+        times = tracks.t[tracks.who == row.sequence].tolist()
+        assert (row.first_time, row.last_time) == (times[row.start], times[row.end - 1])
+    assert use("predict --format bed", tracks, sep="\t").shape[1] == 4
+
+
+@pytest.mark.parametrize("option", ["id", "time"])
+def test_a_remembered_column_is_explained_and_can_be_switched_off(model, use, option):
+    model()
+    expected = use("predict", data := "x\n0.5\n3.5\n")
+    model(input={option: "who"})
+    assert f'--{option} ""' in use("predict", data, status=1)
+    assert "fitted with" not in use(f"predict --{option} other", data, status=1)
+    pd.testing.assert_frame_equal(use("predict --id= --time=", data), expected)
+
+
+def test_a_forecast_on_a_terminal_is_a_rounded_table(model, use, run, monkeypatch):
+    model(transitions=[[1, 1e-30], [1, 1e-30]])
+    assert use("forecast", "x\n0.5\n").p_1[0] == approx(1e-30, abs=0)
+    monkeypatch.setattr(Output, "to_terminal", True)
+    shown = run("forecast model.json data.csv --steps 600").stdout
+    assert ["1", "1.0000", "0.0000", "0.000", "-1.960", "1.960"] in [line.split() for line in shown.splitlines()]
+    assert "first 500 of 600" in shown
+    assert run("forecast model.json data.csv --format csv").stdout.startswith("step,p_0")

@@ -1,5 +1,6 @@
 """What every kind of table gives."""
 
+import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +19,22 @@ BLOCK_CELLS = 1 << 18  # in a block of a source that is not cut by bytes
 def quoted(cell: str) -> str:
     """A user's text, fit for a message."""
     return repr(cell if len(cell) <= 60 else cell[:57] + "...")
+
+
+def as_argument(names: Iterable[str]) -> str:
+    """Columns as they are typed in a shell, after --columns or --exclude."""
+    return shlex.quote(",".join(f'"{name}"' if "," in name else name for name in names))
+
+
+def unquoted(name: str) -> str:
+    """Without the single quotes that some programs put around a column's name."""
+    return name[1:-1] if len(name) > 2 and name[0] == name[-1] == "'" else name
+
+
+class NoColumnError(EmfitError):
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
 
 
 @dataclass(frozen=True)
@@ -56,9 +73,13 @@ class Table:
     # Given None, cells are as typed. Given the columns known to be plain numbers, they are as is best for a model.
     blocks: Callable[[Collection[str] | None], Iterator[Block]]
     nameless: frozenset[str] = frozenset()  # the columns that the header left without a name
-    is_sequence_file: bool = False
+    split: str | None = None  # how a sequence file is cut into steps, as in "at spaces"
     is_text: bool = True  # so rows that are wholly empty may be mere spacing
     notes: tuple[str, ...] = ()  # what was guessed about its form
+
+    @property
+    def is_sequence_file(self) -> bool:
+        return self.split is not None
 
     @cached_property
     def _named(self) -> frozenset[str]:
@@ -68,10 +89,18 @@ class Table:
         """The column that a user means."""
         if name in self._named:
             return name
-        alike = [known for known in self.names if known.casefold() == name.strip().casefold()]
+        alike = [known for known in self.names if unquoted(known).casefold() == unquoted(name.strip()).casefold()]
         if len(alike) == 1:
             return alike[0]
-        raise EmfitError(f"{self.name} has no column {quoted(name)}. {suggestion(name, self.names)}")
+        hint = suggestion(name, self.names)
+        for known in self.names:
+            if name.casefold() in map(str.strip, known.casefold().split(",")):
+                hint = (
+                    f"Did you mean {quoted(known)}? In a list of columns, a name that holds a comma goes in double"
+                    f" quotes, inside the shell's own: {as_argument([known])}."
+                )
+                break
+        raise NoColumnError(f"{self.name} has no column {quoted(name)}. {hint}", name)
 
 
 def check_width(source: str, width: int) -> None:

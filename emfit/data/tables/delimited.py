@@ -11,9 +11,9 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from emfit.data import arrow
-from emfit.data.tables.base import Block, Table, column_names, numbered
+from emfit.data.tables.base import Block, Table, column_names, numbered, unquoted
 from emfit.data.tables.dialect import SPACES, UNSPLIT, Dialect, split_rows
-from emfit.data.tables.header import commonest
+from emfit.data.tables.header import Heading, commonest
 from emfit.data.tables.text import File, count_lines
 from emfit.errors import EmfitError
 from emfit.parallel import ordered_map
@@ -26,17 +26,33 @@ def delimited(file: File, dialect: Dialect) -> Table:
         raise EmfitError(dialect.doubt)
     heading = dialect.heading
     width = commonest([len(row.cells) for row in heading.body])
-    header = heading.header or [""] * width
+    header = [unquoted(name) for name in heading.header or [""] * width]
     if len(header) < width and not any(any(row.cells[len(header) :]) for row in heading.body):
         header = header + [""] * (width - len(header))  # each row ends with a separator
     elif len(header) == width - 1 and dialect.separator in (SPACES, "\t") and _starts_with_row_names(dialect):
         header = ["", *header]
     names = column_names(file.name, header)
     needed = max((at + 1 for at, name in enumerate(header) if name), default=len(header))
+    _check_header_fits(file, heading, len(names), needed)
     reader = _Reader(file, dialect.separator, dialect.padded, heading.first_line, names, needed)
     nameless = frozenset(name for name, given in zip(names, header, strict=True) if not given)
     notes = (f"Skipped {heading.titles} line{'s' * (heading.titles > 1)} above the table in {file.name}.",)
-    return Table(file.name, names, reader.blocks, nameless, notes=notes if heading.titles else ())
+    return Table(file.name, names, reader.blocks, nameless, notes=heading.notes + (notes if heading.titles else ()))
+
+
+def _check_header_fits(file: File, heading: Heading, names: int, needed: int) -> None:
+    """Where the rows agree with each other and not with the header, the header is the odd one out.
+
+    It is not skipped as a title, because the rows may be what is wrong, as when decimal commas split their cells.
+    """
+    rows, widths = heading.body, {len(row.cells) for row in heading.body}
+    if heading.header and len(rows) > 1 and len(widths) == 1:
+        width = widths.pop()
+        if width < needed or any(rows[0].cells[names:]):
+            raise EmfitError(
+                f"{file.name}, line {heading.header_line} has {needed} cell{'s' * (needed > 1)} where the lines below "
+                f"have {width}. If it is a title, give --header 0. If it has the names, mend it, or give --separator."
+            )
 
 
 def _starts_with_row_names(dialect: Dialect) -> bool:

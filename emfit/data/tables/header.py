@@ -39,6 +39,8 @@ class Heading:
     body: list[Row]  # the first rows of data
     first_line: int  # of the data
     titles: int  # lines of text above the table
+    header_line: int = 0
+    notes: tuple[str, ...] = ()
 
 
 def commonest(sizes: Collection[int]) -> int:
@@ -72,7 +74,10 @@ def find_heading(source: str, rows: list[Row], header_line: int | None, missing:
             return Heading(None, body, first.line, len(kept) - len(body))
     body = [row for row in kept if row.line > header.line]
     underlined = any(row.line == header.last_line + 1 and row.is_rule for row in rows)
-    return Heading(header.cells, body, header.last_line + 1 + underlined, sum(row.line < header.line for row in kept))
+    first_line, titles = header.last_line + 1 + underlined, sum(row.line < header.line for row in kept)
+    note = f"Took the numbers on line {header.line} of {source} for names. If they are data, give --header 0."
+    is_numbers = header_line and 2 * sum(map(is_number, header.cells)) >= header.filled
+    return Heading(header.cells, body, first_line, titles, header.line, (note,) if is_numbers else ())
 
 
 def _commented_header(rows: list[Row], first: Row) -> Row | None:

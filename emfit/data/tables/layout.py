@@ -97,7 +97,7 @@ def _one_value_a_line(file: File, dialect: Dialect) -> Table:
     if heading.header and heading.body and not is_number(heading.body[0].cells[0]):
         note = f"Took {quoted(table.names[0])} for the column's name. If it is a symbol, give --header 0."
         return replace(table, notes=(*table.notes, note))
-    return replace(table, is_sequence_file=heading.header is None)
+    return replace(table, split="at line ends" if heading.header is None else None)
 
 
 def _is_fasta(lines: list[str]) -> bool:

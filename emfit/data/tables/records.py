@@ -49,7 +49,8 @@ def workbook(file: File, reading: Reading) -> Table:
 
     nameless = frozenset(name for name, at in zip(names, used, strict=True) if not header[at])
     note = f"Took sheet {quoted(sheet)} of {file.name}; --sheet chooses another: {', '.join(map(quoted, others))}."
-    return Table(file.name, names, blocks, nameless, notes=(note,) if others and reading.sheet is None else ())
+    notes = (note,) if others and reading.sheet is None else ()
+    return Table(file.name, names, blocks, nameless, notes=heading.notes + notes)
 
 
 def _sheet(file: File, wanted: str | None) -> tuple[str, list[list[Any]], list[str]]:

@@ -18,6 +18,7 @@ from emfit.errors import EmfitError
 
 COLUMN = "x1"
 CHARACTERS = ""  # as a separator: each character is a symbol
+_SPLITS = {CHARACTERS: "into characters", " ": "at spaces", ",": "at commas", ";": "at semicolons", "\t": "at tabs"}
 _NEWLINE = ord("\n")
 _STEP = 1 << 18  # bytes handled at once; each may become a row
 
@@ -113,7 +114,7 @@ def lines(file: File, separator: str, first_line: int, wrapping: str) -> Table:
             if len(block := cursor.block(cells, breaks, starts[starts < len(cells)])):
                 yield block
 
-    return Table(file.name, [COLUMN], blocks, is_sequence_file=True, is_text=False)
+    return Table(file.name, [COLUMN], blocks, split=_SPLITS.get(separator, f"at {separator!r}"), is_text=False)
 
 
 def fasta(file: File) -> Table:
@@ -127,7 +128,7 @@ def fasta(file: File) -> Table:
             if len(block := _fasta_block(piece, cursor)):
                 yield block if numbers is None else _folded(block, "X" if is_protein else "N")
 
-    return Table(file.name, [COLUMN], blocks, is_sequence_file=True, is_text=False)
+    return Table(file.name, [COLUMN], blocks, split=_SPLITS[CHARACTERS], is_text=False)
 
 
 def _fasta_block(piece: bytes, cursor: _Cursor) -> Block:

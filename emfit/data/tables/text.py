@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -28,6 +29,7 @@ _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
 }
 _USUAL_ENCODINGS = ["utf_16", "utf_32", "cp1252", "cp1250", "cp1251", "gb18030", "cp932", "big5", "cp949", "utf_16_le"]
+_BINARY = re.compile(rb"(?!\xff\xfe|\xfe\xff).*?[\0-\x08]", re.DOTALL)  # control bytes, and no mark of UTF-16
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError, pa.ArrowException)
 
 
@@ -95,8 +97,15 @@ class File:
             if b"\r" in piece:
                 piece = piece.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             if b"\0" in piece:
-                raise EmfitError(f"{self.name} is not text, Parquet or a workbook. If it is text, give its --encoding.")
+                raise self._not_text()
             yield piece
+
+    def _not_text(self) -> EmfitError:
+        return EmfitError(
+            f"{self.name} is not a text file, or in any format that emfit reads: CSV and other text tables, sequence "
+            "files, FASTA, JSON, Parquet and workbooks (.xlsx, .xls, .ods), compressed or not. Export it as one of "
+            "those. If it is text after all, give its --encoding."
+        )
 
     def _decoded(self) -> Iterator[bytes]:
         decoder = None
@@ -109,6 +118,8 @@ class File:
                 try:
                     yield decoder.decode(raw, len(raw) < PIECE_BYTES).replace("\ufeff", "").encode()
                 except UnicodeError:
+                    if not self.encoding and _BINARY.match(raw):
+                        raise self._not_text() from None
                     tried = self.encoding or self.guessed_encoding or "utf-8"
                     raise EmfitError(f"{self.name} is not all {tried} text. Give its --encoding.") from None
 

@@ -111,7 +111,7 @@ def toss_table(table: Table, request: Request, reading: Reading) -> Table:
             counts = _columns(_counts(block, column, missing, digit_runs))
             yield Block({name: block.columns[name] for name in kept} | counts, block.place)
 
-    return replace(table, names=[*kept, *COLUMNS], blocks=blocks, is_sequence_file=False)
+    return replace(table, names=[*kept, *COLUMNS], blocks=blocks, split=None)
 
 
 def _toss_column(source: str, block: Block, names: list[str], missing: Missing) -> str:
