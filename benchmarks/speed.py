@@ -12,7 +12,7 @@ import numpy as np
 import peers
 from peers import fastest
 
-from emfit.kernels.compiler import lean_kernel
+from emfit.kernels.compiler import kernel
 from emfit.kernels.simd import LANES, splat, total
 from emfit.latent.chain import viterbi
 from emfit.parallel import threads
@@ -115,7 +115,7 @@ def growth():
         yield name(n, *rest), f"{one[1] / one[0]:.1f}×", *map(_working_megabytes, pair), *gains
 
 
-@lean_kernel
+@kernel
 def _multiply_add(rounds, x):
     """Ten independent chains of fused multiply-adds, all in registers."""
     y = splat(x)
@@ -130,16 +130,16 @@ def share_of_peak():
     peak = 20 * LANES * 10**7 / seconds(lambda: _multiply_add(10**7, 0.5))
     yield "kernel", "shape", "flops a row", "GFLOP/s", f"share of the peak, {peak / 1e9:.0f} GFLOP/s"
 
-    def row(kernel, name, flops, rows, job):
+    def row(title, name, flops, rows, job):
         rate = flops * rows / seconds(job)
-        return kernel, name, f"{flops:,.0f}", f"{rate / 1e9:.1f}", f"{rate / peak:.0%}"
+        return title, name, f"{flops:,.0f}", f"{rate / 1e9:.1f}", f"{rate / peak:.0%}"
 
     for n, d, k in MIXTURES:  # an exponential counts as 30 flops
         yield row("full", mixture_name(n, d, k), k * (2 * d * d + 8 * d + 35), n, cases.mixture(n, d, k).iterate)
     n, d, k = 2**18, 10, 8
     case, name = cases.mixture(n, d, k), mixture_name(n, d, k)
     shares = np.full((k, case.chunks[0].rows), 1 / k)
-    for kernel, flops, job in (
+    for title, flops, job in (
         ("diagonal", k * (9 * d + 35), cases.mixture(n, d, k, "diag").iterate),
         ("tied", k * (9 * d + 35) + 2.5 * d * d + 7 * d, cases.mixture(n, d, k, "tied").iterate),
         (
@@ -154,7 +154,7 @@ def share_of_peak():
             lambda: [case.model.statistics(c, shares[:, : c.rows]) for c in case.chunks],
         ),
     ):
-        yield row(kernel, name, flops, n, job)
+        yield row(title, name, flops, n, job)
     for n, k in CHAINS:
         yield row("forward-backward", chain_name(n, k), 6 * k * k + 8 * k, n, cases.chain(n, k).iterate)
     for n, k in (10**6, 4), (50_000, 64):

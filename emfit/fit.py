@@ -116,7 +116,7 @@ class Fit(Fitted):
             return np.ascontiguousarray(gathered(applied, predict.decoded(applied, method))[1:].T)
 
     def segments(self, data: Source, method: str | None = None, **options: Any) -> "pd.DataFrame":
-        """An HMM's runs of one state: sequence, start, end and state, from 0 and half-open."""
+        """An HMM's runs of one state: sequence, start, end and state, from 0 and half-open; then any times."""
         predict.chain_of(self.model, "segments")
         predict.check_method(self.model, method)
         with self._on(data, options) as applied:

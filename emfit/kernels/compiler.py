@@ -23,27 +23,19 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered and products fused, which lets loops vectorise. NaN and infinity keep their meaning.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "no_cfunc_wrapper": True}
+_OPTIONS |= {"_nrt": False}  # no reference counts: code loads sooner and views are free, but it cannot create an array
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL, and its code is cached on disk."""
-    return _cached(function, allocates=True)
-
-
-def lean_kernel(function: Function) -> Function:
-    """A kernel that creates no array. It counts no references, so it loads sooner and its views are free."""
-    return _cached(function, allocates=False)
+    compiled = numba.njit(**_OPTIONS)(function)
+    compiled._cache = _DiskCache(function)
+    return cast(Function, compiled)
 
 
 def helper(function: Function) -> Function:
-    """Compile a function that only kernels call. It counts no references, so it cannot create an array."""
-    return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False)(function))
-
-
-def _cached(function: Function, allocates: bool) -> Function:
-    compiled = numba.njit(**_OPTIONS, _nrt=allocates)(function)
-    compiled._cache = _DiskCache(function, allocates)
-    return cast(Function, compiled)
+    """Compile a function that only kernels call."""
+    return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function))
 
 
 class _DiskCache(NullCache):  # type: ignore[misc]
@@ -56,8 +48,8 @@ class _DiskCache(NullCache):  # type: ignore[misc]
     the cache.
     """
 
-    def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
-        self.function, self.allocates = function, allocates
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
         self.source = Path(inspect.getfile(function)).parent
         self.version = _sources_digest(self.source)  # taken now, as the files may be upgraded before the first call
 
@@ -74,14 +66,11 @@ class _DiskCache(NullCache):  # type: ignore[misc]
 
     def _load(self, signature: Any, context: Any) -> Any:
         from numba.core.compiler import CompileResult
-        from numba.core.runtime import rtsys
 
         name = self._file_name(signature, context.codegen())
         for folder in _folders(self.source, writing=False):
             with suppress(OSError, zlib.error):  # compressed for the checksum: damaged code must not run
                 payload = pickle.loads(zlib.decompress((folder / name).read_bytes()))
-                if self.allocates:
-                    rtsys.initialize(context)
                 return CompileResult._rebuild(context, *payload)
         return None
 

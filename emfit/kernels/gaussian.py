@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from emfit.arrays import Bools, Floats
-from emfit.kernels.compiler import lean_kernel
+from emfit.kernels.compiler import kernel
 from emfit.kernels.gaussian_diagonal_gaps import diagonal_pass_with_gaps
 from emfit.kernels.gaussian_gaps import pass_with_gaps, rows_by_gaps
 from emfit.kernels.gaussian_tied import tied_pass
@@ -120,7 +120,7 @@ def _complete_pass(x: Floats, weights: Floats | None, model: Model, diagonal: bo
     _pass(as_data(x, weights, rows), model, bool(diagonal), new_tiles(d, k, rows), out)
 
 
-@lean_kernel
+@kernel
 def _pass(data: Data, model: Model, diagonal: bool, tiles: Tiles, out: Statistics) -> None:
     x, weights, weighted = data
     peaks, means, whiteners = model
@@ -139,7 +139,7 @@ def _pass(data: Data, model: Model, diagonal: bool, tiles: Tiles, out: Statistic
                 sizes[b, c] += size
 
 
-@lean_kernel
+@kernel
 def _log_densities(x: Floats, model: Model, diagonal: bool, tiles: Tiles, out: Floats) -> None:
     peaks, means, whiteners = model
     tile, _, table, spare = tiles
@@ -155,7 +155,7 @@ def _log_densities(x: Floats, model: Model, diagonal: bool, tiles: Tiles, out: F
                         store(out, (b, c, first + t), element(line, t))
 
 
-@lean_kernel
+@kernel
 def _moments(
     x: Floats, responsibilities: Floats, means: Floats, diagonal: bool, tiles: Tiles, out: tuple[Floats, Floats, Floats]
 ) -> None:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from emfit.arrays import Floats
-from emfit.kernels.compiler import helper, lean_kernel
+from emfit.kernels.compiler import helper, kernel
 from emfit.kernels.gaussian_tiles import (
     HALF_LOG_2PI,
     Data,
@@ -37,7 +37,7 @@ def diagonal_pass_with_gaps(x: Floats, weights: Floats | None, model: Model, out
     _pass(as_data(x, weights, rows), (peaks, means, scales), refunds, new_tiles(d, k, rows), out)
 
 
-@lean_kernel
+@kernel
 def _pass(data: Data, model: Model, refunds: Floats, tiles: Tiles, out: Statistics) -> None:
     x, weights, weighted = data
     peaks, means, scales = model

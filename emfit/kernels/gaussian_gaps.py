@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from emfit.arrays import Floats, Ints
-from emfit.kernels.compiler import helper, lean_kernel
+from emfit.kernels.compiler import helper, kernel
 from emfit.kernels.gaussian_tiles import (
     HALF_LOG_2PI,
     Data,
@@ -51,7 +51,7 @@ def pass_with_gaps(x: Floats, weights: Floats | None, model: Model, lacking: int
     _pass(as_data(x, weights, rows), model, precisions, new_tiles(d, k, rows), room, out)
 
 
-@lean_kernel
+@kernel
 def _pass(
     data: Data,
     model: Model,

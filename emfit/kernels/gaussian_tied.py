@@ -7,7 +7,7 @@ them. So the work that grows as d² is done once a row, and not once for each co
 import numpy as np
 
 from emfit.arrays import Floats
-from emfit.kernels.compiler import helper, lean_kernel
+from emfit.kernels.compiler import helper, kernel
 from emfit.kernels.gaussian_tiles import (
     Data,
     Model,
@@ -50,7 +50,7 @@ def tied_pass(x: Floats, weights: Floats | None, model: Model, out: Statistics) 
     return True
 
 
-@lean_kernel
+@kernel
 def _pass(
     data: Data, model: Model, middle: Floats, tiles: Tiles, room: tuple[Floats, Floats, Floats, Floats], out: Statistics
 ) -> None:

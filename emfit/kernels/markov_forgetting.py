@@ -1,7 +1,7 @@
 """Find a chain's message from the nearest rows alone, where they make it forget all the others."""
 
 from emfit.arrays import Floats
-from emfit.kernels.compiler import helper, lean_kernel
+from emfit.kernels.compiler import helper, kernel
 from emfit.kernels.simd import LANES, element, exp, load, maximum, splat, store
 
 _TOLERANCE = 1e-13
@@ -31,7 +31,7 @@ def _has_rank_one(products: Floats, side: int, columns: Floats) -> bool:
     return True
 
 
-@lean_kernel
+@kernel
 def forget(moves: Floats, table: Floats, products: Floats, message: Floats) -> bool:
     """Multiply up the steps of the rows in `table`, nearest first, until the product has rank one. Say if it did.
 

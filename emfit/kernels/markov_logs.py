@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from emfit.arrays import Floats, Ints
-from emfit.kernels.compiler import helper, lean_kernel
+from emfit.kernels.compiler import helper, kernel
 from emfit.kernels.simd import element, exp, maximum, store
 
 _SAFE = 1e-250  # a sum of probabilities above this has lost nothing that matters to underflow
@@ -28,7 +28,7 @@ def _log_sum(logs: Floats, log_weights: Floats) -> float:
     return top + math.log(total) if total > 1.0 else top
 
 
-@lean_kernel
+@kernel
 def forward(
     log_start: Floats,
     into: Floats,
@@ -73,7 +73,7 @@ def forward(
             store(logs, (row + 1, j), element(logs, (row + 1, j)) - log_total)
 
 
-@lean_kernel
+@kernel
 def backward(
     into: Floats, log_into: Floats, begins: Ints, logs: Floats, posteriors: Floats, pairs: Floats, chances: Floats
 ) -> None:

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from emfit.arrays import Floats, Ints
 from emfit.kernels import markov
-from emfit.kernels.compiler import helper, lean_kernel
+from emfit.kernels.compiler import helper, kernel
 from emfit.kernels.markov import BACKWARD, BEFORE, FADED, FIRST, FLOOR, FORWARD, FUTURE, LOST, PAIRS, START, STATES
 from emfit.kernels.simd import LANES, Vector, element, load, log, splat, store, total, where_less
 
@@ -116,7 +116,7 @@ def _backward(stride: int, record: int, index: Ints, begins: Ints, work: markov.
     return _totals(weight, k)
 
 
-@lean_kernel
+@kernel
 def forward_backward(
     batch: markov.Batch, work: markov.Workspace, log_likelihood: Floats, shares: Floats, first: Floats, pairs: Floats
 ) -> None:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from emfit.arrays import Floats, Ints
-from emfit.kernels.compiler import lean_kernel
+from emfit.kernels.compiler import kernel
 from emfit.kernels.simd import LANES, element, load, maximum, splat, store, where_less
 
 
-@lean_kernel
+@kernel
 def best_moves(
     log_moves: Floats, table: Floats, index: Ints, begins: Ints, scores: Floats, spare: Floats, origins: Ints
 ) -> None:
@@ -34,7 +34,7 @@ def best_moves(
             origins[row, j] = element(spare, (1, j))
 
 
-@lean_kernel
+@kernel
 def trace_back(origins: Ints, states: Ints, path: Ints) -> None:
     """Follow each of the last row's `states` back to the row before the first, in place. `path` is the first one's."""
     apart, state = True, element(states, 0)
@@ -50,7 +50,7 @@ def trace_back(origins: Ints, states: Ints, path: Ints) -> None:
         states[i] = state
 
 
-@lean_kernel
+@kernel
 def walk(thresholds: Floats, draws: Floats, path: Ints) -> None:
     """A path from uniform draws. `thresholds` holds each state's cumulative transitions, then the cumulative start."""
     state = len(thresholds) - 1

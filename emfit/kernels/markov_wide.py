@@ -6,7 +6,7 @@ import numpy as np
 
 from emfit.arrays import Floats, Ints
 from emfit.kernels import markov
-from emfit.kernels.compiler import helper, lean_kernel
+from emfit.kernels.compiler import helper, kernel
 from emfit.kernels.markov import BACKWARD, BEFORE, FADED, FIRST, FLOOR, FORWARD, FUTURE, LOST, PAIRS, START, STATES
 from emfit.kernels.simd import LANES, STRIP, element, load, load_strip, splat, store, total
 
@@ -90,7 +90,7 @@ def _backward(index: Ints, begins: Ints, work: markov.Workspace, shares: Floats,
     return float(total(weight))
 
 
-@lean_kernel
+@kernel
 def forward_backward(
     batch: markov.Batch, work: markov.Workspace, log_likelihood: Floats, shares: Floats, first: Floats, pairs: Floats
 ) -> None:

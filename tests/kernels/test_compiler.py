@@ -17,14 +17,14 @@ def factor():
 """
 PROGRAM = """
 import logging, sys
-from emfit.kernels.compiler import kernel, lean_kernel
+from emfit.kernels.compiler import kernel
 from neighbour import factor
 
 @kernel
 def repeat(x):
-    return [x * factor() for _ in range(2)]
+    return x * factor(), x * factor()
 
-@lean_kernel
+@kernel
 def divide(x, y):
     return x / y
 
@@ -37,7 +37,7 @@ print(repeat(2), divide(1.0, 0.0))
 print("compiler loaded:", "scipy.linalg" in sys.modules, file=sys.stderr)
 """
 NOTICE = "Compiling the numerical kernels (first run only)\n"
-RESULT = "[6, 6] inf\n"
+RESULT = "(6, 6) inf\n"
 posix = pytest.mark.skipif(not hasattr(os, "getuid"), reason="needs owners and modes")
 
 
@@ -65,7 +65,7 @@ def test_runs_started_together_fill_the_cache_and_an_upgraded_helper_renews_it(s
     assert all(output(process).endswith(RESULT) for process in [start(), start()])
     assert output(start()) == RESULT
     (tmp_path / "install" / "neighbour.py").write_text(HELPER.format(50))
-    assert output(start()) == NOTICE + "[100, 100] inf\n"
+    assert output(start()) == NOTICE + "(100, 100) inf\n"
     assert len(list(tmp_path.rglob("*.kernel"))) == 2
     assert not any((tmp_path / "temp").iterdir())
 

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.testing import assert_array_equal, assert_array_max_ulp
 
-from emfit.kernels.compiler import lean_kernel
+from emfit.kernels.compiler import kernel
 from emfit.kernels.simd import EXP_FLOOR, LANES, STRIP, add_totals, exp, load, load_strip, log, store, total
 
 
-@lean_kernel
+@kernel
 def apply(x, exps, logs):
     """Both functions, by strips in the first line and by single numbers in the second."""
     for i in range(0, len(x), STRIP):
@@ -17,7 +17,7 @@ def apply(x, exps, logs):
         exps[1, i], logs[1, i] = exp(x[i]), log(x[i])
 
 
-@lean_kernel
+@kernel
 def sum_lines(x, sums):
     add_totals(sums, 0, load(x, (0, 0)), load(x, (1, 0)), load(x, (2, 0)), load(x, (3, 0)))
     add_totals(sums, 4, load(x, (4, 0)), load(x, (5, 0)))
