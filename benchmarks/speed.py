@@ -23,8 +23,12 @@ CHAINS = {(10**6, 2): 5, (10**6, 4): 5, (200_000, 16): 8, (50_000, 64): 10}
 
 def seconds(job, count=1):
     with threads(count):
-        job()
-        return fastest(job, 15)
+        return fastest(job, max(5, round(1 / fastest(job, 2))))  # about a second's worth
+
+
+def in_turns(*runs):
+    """The least time of each (job, threads). They take turns, so that a slow spell of the machine hits all alike."""
+    return np.min([[seconds(*run) for run in runs] for _ in range(3)], axis=0)
 
 
 def peer(function, *arguments):
@@ -110,7 +114,7 @@ def growth():
     shapes = [(mixture_name, cases.mixture, s) for s in MIXTURES] + [(chain_name, cases.chain, s) for s in CHAINS]
     for name, make, (n, *rest) in shapes:
         pair = make(n, *rest), make(10 * n, *rest)
-        one, two = ([seconds(case.iterate, count) for case in pair] for count in (1, 2))
+        one, two = in_turns(*((case.iterate, count) for count in (1, 2) for case in pair)).reshape(2, 2)
         gains = (f"{a / b:.2f}×" for a, b in zip(one, two, strict=True))
         yield name(n, *rest), f"{one[1] / one[0]:.1f}×", *map(_working_megabytes, pair), *gains
 

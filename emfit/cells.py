@@ -46,6 +46,13 @@ class Cells:
         return blank if blank.any() else None
 
     @cached_property
+    def whole_rows(self) -> Floats | None:
+        """The values, with zeros in the blank rows. None if any row is only partly observed."""
+        if self.missing is None:
+            return self.values
+        return np.where(self.missing, 0.0, self.values) if (self.missing == self.blank).all() else None
+
+    @cached_property
     def gaps(self) -> list[Gaps]:
         """The rows with missing cells."""
         if self.missing is None:

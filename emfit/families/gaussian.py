@@ -36,11 +36,12 @@ class Gaussian(Elliptical):
 
     def log_density(self, cells: Cells) -> Floats:
         whitening = self.whitening
-        if cells.missing is None and self._compiled(cells):
+        if self._compiled(cells) and cells.whole_rows is not None:
             from emfit.kernels.gaussian import log_densities
 
             means, whiteners = self._as_batch(self.means), self._as_batch(whitening.whiteners)
-            return self._unbatched(log_densities(cells.values, means, whiteners, diagonal=whitening.diagonal))[0]
+            table = self._unbatched(log_densities(cells.whole_rows, means, whiteners, diagonal=whitening.diagonal))[0]
+            return table if cells.blank is None else np.where(cells.blank, 0.0, table)
         deviations = whitening.deviations(cells)
         table = whitening.squared_distances(deviations)
         table += deviations.log_determinants + deviations.dimensions * np.log(2 * np.pi)
@@ -49,13 +50,13 @@ class Gaussian(Elliptical):
 
     def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
         """Sizes, sums and sums of squares, centred on the current means so that a large offset costs no digits."""
-        if cells.missing is None and self._compiled(cells):
+        if cells.blank is not None:
+            responsibilities = responsibilities * ~cells.blank
+        if self._compiled(cells) and cells.whole_rows is not None:
             from emfit.kernels.gaussian import moments
 
             shares, means = self._as_batch(responsibilities), self._as_batch(self.means)
-            return tuple(self._unbatched(*moments(cells.values, shares, means, diagonal=self.whitening.diagonal)))
-        if cells.blank is not None:
-            responsibilities = responsibilities * ~cells.blank
+            return tuple(self._unbatched(*moments(cells.whole_rows, shares, means, diagonal=self.whitening.diagonal)))
         sums, scatter = self.whitening.deviations(cells).moments(responsibilities, responsibilities)
         return responsibilities.sum(axis=-1), sums, scatter
 

@@ -21,8 +21,8 @@ _log = logging.getLogger("emfit")
 MAX_SIMULATED_CELLS = 5_000_000  # in one chunk, once its weights are written out as rows
 
 _STEPPING = Stepping(tolerance=1e-3, max_iterations=1000)
-_FROM_TRUTH = Effort(first_starts=4, starts=0, moves=0, patience=0, elastic=False)
-_FIRST_LOOK = Effort(first_starts=8, starts=0, moves=12, patience=0, elastic=False)
+_FROM_TRUTH = Effort(first_starts=4, starts=0, moves=0, patience=0, widens=False, elastic=False)
+_FIRST_LOOK = Effort(first_starts=8, starts=0, moves=12, patience=0, widens=False, elastic=False)
 _TIE = 0.02  # statistics are known no better than this
 
 

@@ -11,12 +11,15 @@ from emfit.model import Model
 from emfit.search import starts
 from emfit.search.climb import Candidate, Climber, Stepping
 from emfit.search.moves import Moves
-from emfit.search.race import Race
+from emfit.search.race import SAME, Race
 from emfit.search.sampling import Sample
 from emfit.search.space import Space
 
 _TABLE_CELLS = 1 << 19  # in the guesses that are held at once
-_SMALL_CELLS = 6_000  # rows × columns × components
+_SMALL_CELLS, _COSTLY_CELLS = 6_000, 1 << 20  # rows × columns × components
+_LEGS = (7, 1.0), (12, 0.3), (30, 0.1)
+_COSTLY_LEGS = (2, 1.0), (5, 0.3), (12, 0.15), (30, 0.1)
+_SAMPLING_NOISE = 2.0  # a smaller gain on a sample says nothing of all the data
 _CONVINCING_VOTES = 6
 _LARGEST_HEAT = 32  # of starts; progress is reported, and the best kept, between heats
 
@@ -28,6 +31,7 @@ class Effort:
     moves: int = 24  # in each round
     patience: int = 4  # rounds in a row without a gain, where starts disagree
     rounds: int = 16  # at most: with too large a k, ever smaller gains can be found for a long time
+    widens: bool = True  # whether a close result on a sample is followed up on a larger one
     elastic: bool = True  # whether a small problem gets more
 
     @staticmethod
@@ -52,6 +56,7 @@ class Explorer:
         self.blank, self.sample, self.rng, self.watch = blank, sample, rng, watch
         self.space = Space(blank, sample.chunk)
         self.race = Race(Climber(Local([sample.chunk]), self.space.n, stepping, sample.row_weight))
+        self.cells = self.space.n * blank.k * len(blank.columns)
         self.starts = 0
 
     @property
@@ -69,14 +74,15 @@ class Explorer:
     @property
     def decided(self) -> bool:
         """Whether a larger sample could hardly change the winner."""
-        return self.unanimous or (self.race.best.votes >= _CONVINCING_VOTES and len(self.contenders) == 1)
+        enough = _CONVINCING_VOTES if self.cells < _COSTLY_CELLS else 2
+        return self.unanimous or (self.race.best.votes >= enough and len(self.contenders) == 1)
 
     def explore(self, effort: Effort, hints: Sequence[Model] = ()) -> None:
         """`hints` are good fits of a neighbouring problem: another covariance structure, or one component fewer."""
         if self.blank.k == 1:
             self._enter(self._fresh(1))
             return
-        effort = effort.suited_to(self.space.n * self.blank.k * len(self.blank.columns))
+        effort = effort.suited_to(self.cells)
         while self.starts < effort.first_starts:
             self._enter(self._fresh(min(effort.first_starts - self.starts, _LARGEST_HEAT)))
         for hint in hints:
@@ -106,7 +112,8 @@ class Explorer:
     def _patience(self, effort: Effort) -> int:
         if self.unanimous or (self.decided and not self.sample.whole):
             return min(effort.patience, 1)
-        return min(effort.patience, 2) if self.race.best.votes >= _CONVINCING_VOTES else effort.patience
+        persevere = self.race.best.votes < _CONVINCING_VOTES and self.cells < _COSTLY_CELLS
+        return effort.patience if persevere else min(effort.patience, 2)
 
     def _parent(self, quiet: int) -> Model:
         """The best fit; when that leads nowhere, the runners-up take turns with it."""
@@ -114,7 +121,9 @@ class Explorer:
         return field[min((quiet + 1) // 2 if quiet % 2 else 0, len(field) - 1)].model
 
     def _enter(self, entrants: Sequence[Candidate]) -> bool:
-        gained = bool(entrants) and self.race.enter(entrants)
+        legs = _LEGS if self.cells < _COSTLY_CELLS else _COSTLY_LEGS
+        margin = SAME if self.sample.whole else _SAMPLING_NOISE
+        gained = bool(entrants) and self.race.enter(entrants, legs, margin, settle=True)
         self.watch()
         return gained
 

@@ -22,7 +22,7 @@ _WIDER = 8  # times the first sample, where starts disagreed on that
 class Optimum:
     best: Candidate  # evaluated on all the data
     starts: int
-    unanimous: bool
+    settled: bool  # whether a longer search would be wasted
 
 
 @dataclass
@@ -38,12 +38,12 @@ class Search:
         size = max(self.sampler.base_size, 1 << (20 * blank.k * len(blank.columns)).bit_length())
         explorer = first = self._explorer(blank, self.sampler.sample(size), rng)
         first.explore(effort, hints)
-        if not (first.sample.whole or first.decided) and effort.patience:
+        if not (first.sample.whole or first.decided) and effort.widens:
             explorer = self._explorer(blank, self.sampler.sample(_WIDER * size), rng)
             explorer.adopt(first.contenders[: 2 * _CONTENDERS])
-            explorer.improve(replace(effort, starts=0, moves=effort.moves // 3, patience=1))
+            explorer.improve(replace(effort, starts=0, moves=effort.moves // 3, patience=1, rounds=2))
         best = explorer.race.best if explorer.sample.whole else self._on_all_rows(explorer, first.sample, effort)
-        return Optimum(best, first.starts, first.unanimous)
+        return Optimum(best, first.starts, first.unanimous if first.sample.whole else first.decided)
 
     def one_start(self, blank: Model) -> Model:
         rng, space = np.random.default_rng(self.sampler.seed), Space(blank, self.sampler.sample().chunk)

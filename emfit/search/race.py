@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from emfit.search.climb import Candidate, Climber
 
-# Each leg's length in accelerated iterations, and the share of the field that runs it.
-LEGS = ((7, 1.0), (12, 0.3), (30, 0.1))
+Legs = Sequence[
+    tuple[int, float]
+]  # each leg's length in accelerated iterations, and the share of the field that runs it
+
 _LAST_LEG = 100
 _FAR_BEHIND = 30.0
 _REMEMBERED = 24  # optima
@@ -26,9 +28,7 @@ class Race:
     def best(self) -> Candidate:
         return self.field[0]
 
-    def enter(
-        self, entrants: Sequence[Candidate], legs: Sequence[tuple[int, float]] = LEGS, margin: float = SAME
-    ) -> bool:
+    def enter(self, entrants: Sequence[Candidate], legs: Legs, margin: float = SAME, settle: bool = False) -> bool:
         """Race newcomers, and say whether one of them took the lead by more than a margin."""
         before = self.best if self.field else None
         newcomers = list(entrants)
@@ -36,7 +36,7 @@ class Race:
             chosen = [each for each in newcomers if self._unfinished(each)][: max(2, round(share * len(entrants)))]
             newcomers = self._absorb([*(c for c in newcomers if c not in chosen), *self._advance(chosen, cycles)])
         self.field = self._distinct([*self.field, *newcomers])[:_REMEMBERED]
-        if legs is LEGS:
+        if settle:
             self._settle()
         margin *= self.climber.row_weight
         return before is None or self.best.rank > (before.sound, before.log_likelihood + margin)

@@ -26,8 +26,8 @@ _PATIENCE = 3  # values of k in a row that fail to improve
 _CONTENDING = 10.0  # a candidate this close to the best criterion gets the full search
 _MOST_CONTENDERS = 4
 # Every candidate gets a quick search first, the quicker when there are many structures to try.
-_SCREEN = Effort(first_starts=12, starts=0, moves=16, patience=1, rounds=3, elastic=False)
-_GLANCE = Effort(first_starts=8, starts=0, moves=6, patience=0, elastic=False)
+_SCREEN = Effort(first_starts=12, starts=0, moves=16, patience=1, rounds=3, widens=False, elastic=False)
+_GLANCE = Effort(first_starts=8, starts=0, moves=6, patience=0, widens=False, elastic=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,12 +97,12 @@ class Selection:
         return bool(self.entries) and k > self.ranked()[0].blank.k + _PATIENCE
 
     def _contenders(self) -> list[Entry]:
-        """The leaders, and the next k up from the best, as a quick search is likelier to fall short at a larger k."""
+        """The leaders; and on small data the next k up, as a quick search is likelier to fall short at a larger k."""
         best, *others = self.ranked()
         limit = best.figures[self.criterion] + _CONTENDING
         close = [entry for entry in others if entry.figures[self.criterion] < limit][: _MOST_CONTENDERS - 1]
         larger = self.entries.get((best.blank.k + 1, best.covariance), best)
-        return [best, *close, larger]
+        return [best, *close, *[larger] * self.search.sampler.sample().whole]
 
     def _screen(self, k: int, alone: bool) -> None:
         effort = self.effort if alone else _SCREEN if len(self.blanks) == 1 else _GLANCE
@@ -118,7 +118,7 @@ class Selection:
         optimum = self.search.optimum(blank, effort, [entry.best.model for entry in hints + same_k])
         if key in self.entries and self.entries[key].best.rank > optimum.best.rank:
             optimum = replace(optimum, best=replace(self.entries[key].best, votes=optimum.best.votes))
-        self._record(Entry(blank, covariance, optimum, {}, thorough or optimum.unanimous))
+        self._record(Entry(blank, covariance, optimum, {}, thorough or optimum.settled))
 
     def _record(self, entry: Entry) -> Entry:
         figures = criteria(entry.best.log_likelihood, self.n_observations, entry.blank.n_parameters)
