@@ -50,9 +50,14 @@ _MCLUST = """
 suppressMessages(library(mclust))
 a <- commandArgs(TRUE); n <- as.integer(a[2]); d <- as.integer(a[3]); k <- as.integer(a[4])
 cells <- matrix(readBin(a[1], "double", n * (d + k)), n, byrow = TRUE)
-run <- function(steps) system.time(me(cells[, 1:d], if (d == 1) "V" else "VVV", cells[, d + 1:k],
-    control = emControl(tol = 0, itmax = steps), warn = FALSE))[["elapsed"]]
-cat((min(run(5), run(5)) - min(run(2), run(2))) / 3)
+x <- cells[, 1:d]; z <- cells[, d + 1:k]
+run <- function(steps) {
+    took <- system.time(fit <- me(data = x, modelName = if (d == 1) "V" else "VVV", z = z,
+        control = emControl(tol = 0, itmax = steps), warn = FALSE))[["elapsed"]]
+    c(took, abs(attr(fit, "info")[[1]]))
+}
+short <- pmin(run(2), run(2)); long <- run(if (d == 1) 22 else 7)
+cat((long[1] - short[1]) / (long[2] - short[2]))
 """
 
 

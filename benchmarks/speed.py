@@ -36,6 +36,12 @@ def peer(function, *arguments):
         return function(*arguments)
 
 
+def side_by_side(job, function, *arguments, rounds=5):
+    """Our time and a peer's, taken in turns: the pair with the median ratio."""
+    pairs = [(seconds(job), peer(function, *arguments)) for _ in range(rounds)]
+    return sorted(pairs, key=lambda pair: pair[1] / pair[0])[rounds // 2]
+
+
 def beside(theirs, ours):
     return "not installed" if theirs is None else f"{theirs * 1e3:,.0f} ({theirs / ours:.1f}×)"
 
@@ -56,19 +62,18 @@ def mixtures():
     yield "full covariance", "emfit, ms", "scikit-learn", "target", "mlpack", "mclust"
     for shape, target in MIXTURES.items():
         case = cases.mixture(*shape)
-        ours = seconds(case.iterate)
-        first = beside(peer(peers.scikit_learn, case.x, means(case), "full"), ours)
+        ours, theirs = side_by_side(case.iterate, peers.scikit_learn, case.x, means(case), "full")
         others = (beside(peer(other, case.x, shape[2]), ours) for other in (peers.mlpack_gmm, peers.mclust))
-        yield mixture_name(*shape), f"{ours * 1e3:.1f}", first, f"{target}×", *others
+        yield mixture_name(*shape), f"{ours * 1e3:.1f}", beside(theirs, ours), f"{target}×", *others
 
 
 def chains():
     yield "8 symbols", "emfit, ms", "hmmlearn, scaling", "target", "hmmlearn, default"
     for shape, target in CHAINS.items():
         case = cases.chain(*shape)
-        ours = seconds(case.iterate)
-        scaling, logs = (beside(peer(peers.hmmlearn, case.x, case.document, way), ours) for way in ("scaling", "log"))
-        yield chain_name(*shape), f"{ours * 1e3:.1f}", scaling, f"{target}×", logs
+        ours, scaling = side_by_side(case.iterate, peers.hmmlearn, case.x, case.document, "scaling", rounds=3)
+        logs = peer(peers.hmmlearn, case.x, case.document, "log")
+        yield chain_name(*shape), f"{ours * 1e3:.1f}", beside(scaling, ours), f"{target}×", beside(logs, ours)
 
 
 def other_paths():
