@@ -57,6 +57,7 @@ class Numbers:
         self.mark = context.decimal or context.marks.get(name, ".")
         self.is_proved = False  # a cell has been seen that fits this decimal mark alone
         self.doubt: tuple[str, str] | None = None  # the place and text of a cell whose value depends on the mark
+        self.has_hundreds = False  # a bare 963 has been seen, beside which 1.120 may well be a thousand and more
 
     def read(self, block: Block) -> Floats:
         cells = block.columns[self.name]
@@ -80,6 +81,8 @@ class Numbers:
             self._context.plain.add(self.name)
         if values is not None:
             self._weigh(block, cells[:64] if self.mark == "." else cells)
+            if self.mark == "." and self.has_hundreds and (values % 1 > 0).any():
+                self._weigh(block, cells)
             return values
         values, faulty = spelling.written_numbers(cells, self.mark)
         if faulty.any():
@@ -100,6 +103,7 @@ class Numbers:
         self.is_proved = self.is_proved or any(not spelling.is_number(cell, OTHER_MARK[self.mark]) for cell in first)
         if self.is_proved or self._context.decimal:
             return
+        self.has_hundreds = self.has_hundreds or bool(arrow.matches(cells, "-?[1-9][0-9][0-9]").any())
         marked = arrow.flags(pc.match_substring_regex(cells, "[.,]"))
         if marked.any():
             self.is_proved = bool((marked & ~arrow.matches(cells, spelling.NUMBER[OTHER_MARK[self.mark]])).any())
@@ -133,11 +137,13 @@ def settle_marks(readers: list[Numbers], context: Context) -> None:
     if doubts and proved == {","}:
         context.marks |= dict.fromkeys(doubts, ",")
         raise ReadAgain
+    with_hundreds = {reader.name for reader in readers if reader.has_hundreds}
     for name, (place, cell) in doubts.items():
-        if "," in cell and proved != {"."}:
+        if ("," in cell or name in with_hundreds) and proved != {"."}:
+            word, mark = ("comma", ",") if "," in cell else ("point", ".")
             raise EmfitError(
-                f"{place}, column {quoted(name)}: the comma in {quoted(cell)} may mark decimals or thousands. "
-                "Give --decimal , for decimals, or --decimal . for thousands."
+                f"{place}, column {quoted(name)}: the {word} in {quoted(cell)} may mark decimals or thousands. "
+                f"Give --decimal {mark} for decimals, or --decimal {OTHER_MARK[mark]} for thousands."
             )
 
 

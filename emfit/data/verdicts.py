@@ -36,5 +36,5 @@ def verdicts(stage: Stage, selection: Selection, first: Table) -> Hashable | Non
 
 def _findings(reader: Numbers | Symbols | Dates | None) -> Hashable:
     if isinstance(reader, Numbers):
-        return reader.mark, reader.is_proved, reader.doubt is None, frozenset(reader.few or ())
+        return reader.mark, reader.is_proved, reader.doubt is None, reader.has_hundreds, frozenset(reader.few or ())
     return frozenset(reader.codes) if isinstance(reader, Symbols) else reader and reader.name

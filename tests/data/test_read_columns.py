@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
+import emfit
 from emfit.chunk import UNLABELLED
 from emfit.data import Transform, Wanted, limits
 
@@ -174,3 +175,13 @@ def test_transforms(read, refusal):
     assert transformed == approx(np.arcsinh(X / 5))
     assert Transform.parse("asinh:5").invert(np.array(transformed)) == approx(X)
     assert "line 3, column 'x': '0'" in refusal("x\n1.5\n0\n", transform="log")
+
+
+def test_points_beside_bare_hundreds_may_mark_thousands(tmp_path):
+    path = tmp_path / "flows.csv"
+    path.write_text("site;flow\na;1.120\nb;963\nc;1.210\nd;813\n")
+    with pytest.raises(emfit.EmfitError, match=r"line 2.* point in .*--decimal , for thousands"):
+        emfit.gmm(path, 1)
+    assert emfit.gmm(path, 1, decimal=",").parameters["means"].item() == approx(np.mean([1120, 963, 1210, 813]))
+    path.write_text("flow\n1.120\n" + "963\n813\n" * 50 + "2.5\n")  # a late cell settles it
+    assert emfit.gmm(path, 1).parameters["means"].item() == approx((1.12 + 50 * (963 + 813) + 2.5) / 102)
