@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class EmfitError(ValueError):
@@ -28,3 +29,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
         return f"Did you mean {known[near[0]]!r}?"
     listed = ", ".join(list(known.values())[:20])
     return f"Choose from: {listed}{', ...' if len(known) > 20 else '.'}"
+
+
+def check_whole(option: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise UsageError(f"{option} must be a whole number from {least} up, not {value!r}.")

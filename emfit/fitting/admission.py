@@ -12,7 +12,7 @@ from emfit.data import Account
 from emfit.errors import EmfitError, Notice
 from emfit.families import NAMES, family_named
 from emfit.fitting import survey
-from emfit.fitting.plan import Block
+from emfit.fitting.plan import Block, columns_of
 from emfit.limits import MAX_MAGNITUDE
 from emfit.search.sampling import Sample
 
@@ -99,7 +99,7 @@ def _redundancy(columns: tuple[str, ...], j: int, line: Floats, sample: Chunk) -
 
 def supported_k(blocks: Sequence[Block], ks: range, sample: Sample, data: Dataset, weight: float, name: str) -> range:
     """The part of a range of k that the data and the limits allow."""
-    columns = tuple(dict.fromkeys(column for block in blocks for column in block.columns))
+    columns = columns_of(blocks)
     most = rows = max(int(weight), sample.chunk.entries)  # weights may be fractions
     if ks[0] > rows:
         raise EmfitError(f"{name} has {rows} rows with values, too few for k = {ks[0]}. Lower -k.")

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import isfinite
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Literal
 
 from emfit.data import Reading
 from emfit.em import DEFAULT_TOLERANCE
-from emfit.errors import UsageError, suggestion
+from emfit.errors import UsageError, check_whole, suggestion
 from emfit.fitted import Fitted
 from emfit.latent.base import Latent
 from emfit.limits import MAX_COMPONENTS
@@ -63,9 +63,8 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, least in _LEAST.items():
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, Integral) and int(value) >= least):
-                raise UsageError(f"--{name.replace('_', '-')} must be a whole number from {least} up, not {value!r}.")
+            if (value := getattr(self, name)) is not None:
+                check_whole(f"--{name.replace('_', '-')}", value, least)
         if not (isinstance(self.tol, Real) and isfinite(self.tol) and self.tol >= 0):
             raise UsageError(f"--tol must be a number from 0 up, not {self.tol!r}.")
         if self.criterion not in (None, *CRITERIA):

@@ -34,6 +34,11 @@ class Block:
         return Block(type(fitted), {name: getattr(fitted, name) for name in ("columns", *fitted.setting_names())})
 
 
+def columns_of(blocks: Sequence[Block]) -> tuple[str, ...]:
+    """Each once: blocks may share a column of trials."""
+    return tuple(dict.fromkeys(name for block in blocks for name in block.columns))
+
+
 class Plan:
     def __init__(self, task: Task, options: Options) -> None:
         self.task, self.options = task, options

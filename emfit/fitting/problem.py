@@ -11,7 +11,7 @@ from emfit.chunk import Chunk, Dataset
 from emfit.errors import EmfitError, Notice, UsageError
 from emfit.fitted import Fitted
 from emfit.fitting import admission, setup, survey
-from emfit.fitting.plan import Plan
+from emfit.fitting.plan import Plan, columns_of
 from emfit.limits import MAX_COMPONENTS
 from emfit.model import Model
 from emfit.search.sampling import Sampler
@@ -48,7 +48,7 @@ class Problem:
             self.notices += redundant
         for line in plan.remarks(self.blocks, read.account.counts):
             _log.info(line)
-        columns = tuple(dict.fromkeys(name for block in self.blocks for name in block.columns))
+        columns = columns_of(self.blocks)
         self.n_observations = survey.n_observations(data, columns)
         if not self.n_observations:
             raise EmfitError(f"{self.name} has no row with a value in {', '.join(columns)}.")

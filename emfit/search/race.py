@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from emfit.search.climb import Candidate, Climber
 
-Legs = Sequence[
-    tuple[int, float]
-]  # each leg's length in accelerated iterations, and the share of the field that runs it
+# Each leg's length in accelerated iterations, and the share of the field that runs it.
+Legs = Sequence[tuple[int, float]]
 
 _LAST_LEG = 100
 _FAR_BEHIND = 30.0

@@ -8,6 +8,7 @@ import numpy as np
 from emfit.arrays import Floats, Ints
 from emfit.cells import Cells
 from emfit.data import arrow
+from emfit.errors import check_whole
 from emfit.families.base.family import Family
 from emfit.model import Model
 from emfit.use.columns import (
@@ -21,7 +22,7 @@ from emfit.use.columns import (
     table_of,
     whole_numbers,
 )
-from emfit.use.opening import Applied, check_whole
+from emfit.use.opening import Applied
 from emfit.use.predict import chain_of
 from emfit.use.score import check_possible
 from emfit.use.units import Units, exponential_spreads

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from emfit import parallel
 from emfit.chunk import Local
 from emfit.data import NoColumnError, Prepared, Reading, Source, Transform, prepare
-from emfit.errors import EmfitError, UsageError
+from emfit.errors import EmfitError, UsageError, check_whole
 from emfit.fitted import Fitted
 from emfit.fitting.admission import check_support
 from emfit.fitting.plan import Block, request_for
@@ -101,8 +100,3 @@ def applying(fitted: Fitted, sources: Sequence[Source], reading: Reading, **opti
 
 def transform_of(reading: Reading) -> Transform | None:
     return Transform.parse(reading.transform) if reading.transform else None
-
-
-def check_whole(option: str, value: object, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise UsageError(f"{option} must be a whole number from {least} up, not {value!r}.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from emfit.arrays import Floats, Ints
 from emfit.data import Reading
-from emfit.errors import EmfitError
+from emfit.errors import EmfitError, check_whole
 from emfit.fitted import Fitted
 from emfit.latent.noise import NOISE
 from emfit.model import Model
@@ -23,7 +23,7 @@ from emfit.use.columns import (
     whole_numbers,
     words,
 )
-from emfit.use.opening import check_whole, transform_of
+from emfit.use.opening import transform_of
 from emfit.use.units import Units, noise_box
 
 

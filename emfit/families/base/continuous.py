@@ -100,11 +100,7 @@ class Continuous(Univariate):
 
     def notices(self, noun: str) -> list[Notice]:
         return [
-            Notice(
-                "point_mass",
-                f"{noun.capitalize()} {component} sits on the single value {self.masses[mass]:.12g} of"
-                f" {self.columns[0]!r}. Its spread is a floor set by the column's rounding, not an estimate.",
-            )
+            rounding.point_mass_notice(noun, component, self.masses[mass], self.columns[0], "spread")
             for component, mass in np.argwhere(self._on_masses())
         ]
 

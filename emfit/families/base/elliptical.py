@@ -153,11 +153,7 @@ class Elliptical(Family):
 
     def notices(self, noun: str) -> list[Notice]:
         return [
-            Notice(
-                "point_mass",
-                f"{noun.capitalize()} {component} sits on the single value {self._mass(component, j):.12g} of"
-                f" {self.columns[j]!r}. Its variance there is a floor set by the column's rounding, not an estimate.",
-            )
+            rounding.point_mass_notice(noun, component, self._mass(component, j), self.columns[j], "variance there")
             for component, j in np.argwhere(self._on_masses())
         ]
 

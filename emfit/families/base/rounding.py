@@ -4,6 +4,7 @@ import numpy as np
 
 from emfit.arrays import Floats
 from emfit.cells import Cells
+from emfit.errors import Notice
 
 _POINT_MASS_SHARE = 0.05
 _POINT_MASS_PEAK = 10  # times the count of its neighbours
@@ -45,6 +46,15 @@ def point_masses(column: Floats, weights: Floats) -> Floats:
         return bool((near & (counts > counts[peak] / _HEAP_RATIO)).sum() <= 1)
 
     return np.array([levels[peak] for peak in peaks.tolist() if stands_alone(peak)])
+
+
+def point_mass_notice(noun: str, component: int, value: float, column: str, width: str) -> Notice:
+    """`width` is what the family calls the quantity that has reached its floor."""
+    return Notice(
+        "point_mass",
+        f"{noun.capitalize()} {component} sits on the single value {value:.12g} of {column!r}."
+        f" Its {width} is a floor set by the column's rounding, not an estimate.",
+    )
 
 
 def linear_dependencies(cells: Cells) -> dict[int, Floats]:
