@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emfit.chunk import Chunk, Local, chunk_rows
-from emfit.latent.chain import simulate
-from emfit.report.model_file import from_dict
+from emfit.model.chunks import Chunk, Local, chunk_rows
+from emfit.model.latent.chain import simulate
+from emfit.modelfile.reading import from_dict
 
 
 @dataclass

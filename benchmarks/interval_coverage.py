@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import emfit
-from emfit.report.model_file import from_dict
+from emfit.modelfile.reading import from_dict
 
 PARAMETERS = ("means", "covariances", "probabilities", "rates")
 

@@ -17,7 +17,7 @@ from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
 import emfit
-from emfit.report.model_file import from_dict
+from emfit.modelfile.reading import from_dict
 
 REACHED = 0.01
 

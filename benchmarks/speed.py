@@ -14,7 +14,7 @@ from peers import fastest
 
 from emfit.kernels.compiler import kernel
 from emfit.kernels.simd import LANES, splat, total
-from emfit.latent.chain import viterbi
+from emfit.model.latent.chain import viterbi
 from emfit.parallel import threads
 
 MIXTURES = {(2**20, 1, 3): 60, (2**20, 2, 5): 50, (2**18, 10, 8): 15, (2**16, 32, 16): 6}  # and their targets

@@ -8,11 +8,11 @@ from typing import Any
 from emfit.data import Reading, Source
 from emfit.errors import UsageError, suggestion
 from emfit.fit import Fit, load, sources_of
-from emfit.fitted import Fitted
 from emfit.fitting.options import Options, Task, component_range, family_options, names
 from emfit.fitting.outcome import Outcome
 from emfit.fitting.pipeline import fitting
 from emfit.fitting.tasks import TASKS
+from emfit.modelfile.fitted import Fitted
 from emfit.progress import Progress, silent
 
 

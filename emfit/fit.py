@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from emfit.apply import forecast, impute, predict, sample, score
+from emfit.apply.aligning import gathered
+from emfit.apply.frames import filled_copy, frame_of, matched, sources_of
+from emfit.apply.opening import Applied, applying
 from emfit.arrays import Floats, Ints
 from emfit.atomic import atomic_write
 from emfit.data import Reading, Source
 from emfit.errors import UsageError, suggestion
-from emfit.fitted import Fitted
+from emfit.modelfile.fitted import Fitted
+from emfit.modelfile.reading import from_dict, read_model, to_json
 from emfit.parallel import threads
-from emfit.report.model_file import from_dict, read_model, to_json
-from emfit.use import forecast, impute, predict, sample, score
-from emfit.use.aligning import gathered
-from emfit.use.frames import filled_copy, frame_of, matched, sources_of
-from emfit.use.opening import Applied, applying
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -193,7 +193,7 @@ def test_the_worked_family_needs_only_its_file(tmp_path, samples):
     [(_, source)], [(_, command)] = blocks(page, "python"), blocks(page, "sh")
     shutil.copytree(ROOT / "emfit", tmp_path / "emfit")
     shutil.copytree(samples, tmp_path / "sample_data")
-    (tmp_path / "emfit" / "families" / "geometric.py").write_text(source, "utf-8")
+    (tmp_path / "emfit" / "model" / "families" / "geometric.py").write_text(source, "utf-8")
     done = subprocess.run([sys.executable, "-m", *shlex.split(command)], cwd=tmp_path, capture_output=True, check=True)
     fit, deaths = json.loads(done.stdout)["fit"], np.repeat(*pd.read_csv(samples / "deaths.csv").to_numpy().T)
     mean = deaths.mean()

@@ -5,7 +5,7 @@ from typing import Any
 
 from emfit.cli.frame import Decorator, option, together
 from emfit.cli.options import INPUT, files_argument, output_options, reading_options, resource_options
-from emfit.families import NAMES
+from emfit.model.families import NAMES
 
 
 def _value(metavar: str, help: str, **settings: Any) -> dict[str, Any]:

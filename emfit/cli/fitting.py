@@ -18,8 +18,8 @@ from emfit.report.log import say, warn, write_aside
 from emfit.report.terminal import Screen
 
 if TYPE_CHECKING:
-    from emfit.fitted import Fitted
     from emfit.fitting.outcome import Outcome
+    from emfit.modelfile.fitted import Fitted
 
 _LISTS = ("columns", "exclude", "fix")
 _TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".xlsx", ".xls", ".ods", ".parquet", ".pq", ".jsonl", ".ndjson", ".bed"}
@@ -70,7 +70,7 @@ def _present(outcome: "Outcome", output: Output) -> None:
 
 
 def _write(fitted: "Fitted", output: Output) -> None:
-    from emfit.report.model_file import to_json
+    from emfit.modelfile.reading import to_json
 
     with output.text() as stream:
         stream.write(to_json(fitted))
@@ -89,7 +89,7 @@ def _page(outcome: "Outcome", stream: TextIO) -> str:
 
 def _rescue(command: str, fitted: "Fitted", path: str | None, options: dict[str, Any]) -> None:
     """Save an unfinished fit beside the -o file, under a name that nothing has."""
-    from emfit.report.model_file import to_json
+    from emfit.modelfile.reading import to_json
 
     if path is None or is_stream(path):
         say("The fit so far was not saved. With -o FILE, an interrupted fit is kept.")

@@ -19,9 +19,9 @@ def command(model: str, files: tuple[str, ...], steps: int, output: Output, **op
     For each step past the end of each sequence in FILE: the chance of each state, and each column's mean and 95%
     interval, or the chances of its symbols. The output is a table on a terminal, and CSV elsewhere.
     """
+    from emfit.apply.forecast import check_forecast, forecast_rows
+    from emfit.modelfile.reading import read_model
     from emfit.report.forecast_table import forecast_table
-    from emfit.report.model_file import read_model
-    from emfit.use.forecast import check_forecast, forecast_rows
 
     fitted = read_model(model)
     check_forecast(fitted.model, steps)

@@ -18,8 +18,8 @@ def command(model: str, files: tuple[str, ...], output: Output, **options: Any) 
     Each missing cell in the model's columns gets its conditional mean, or its likeliest symbol. Every other cell
     stays as typed.
     """
-    from emfit.report.model_file import read_model
-    from emfit.use.impute import check_impute, imputed_rows
+    from emfit.apply.impute import check_impute, imputed_rows
+    from emfit.modelfile.reading import read_model
 
     fitted = read_model(model)
     check_impute(fitted, reading_of(options))

@@ -32,8 +32,8 @@ def command(
     The rows of FILE are kept as typed, and gain the label and each component's chance. MODEL or FILE may be - for
     standard input.
     """
-    from emfit.report.model_file import read_model
-    from emfit.use import predict
+    from emfit.apply import predict
+    from emfit.modelfile.reading import read_model
 
     fitted = read_model(model)
     predict.check_method(fitted.model, method)

@@ -27,7 +27,7 @@ def command(model: str, files: tuple[str, ...], output: Output, **options: Any) 
     if format not in _FORMATS:
         raise UsageError("-o must name a file that ends in .html, .png, .svg or .pdf, as in -o fit.html.")
 
-    from emfit.report.model_file import read_model
+    from emfit.modelfile.reading import read_model
     from emfit.report.page import page
     from emfit.report.plots.digest import digest
     from emfit.report.plots.render import whole_figure

@@ -20,9 +20,9 @@ def command(model: str, n: int, seed: int | None, with_labels: bool, output: Out
 
     The rows are in the data's own units. Those of a hidden Markov model form one sequence.
     """
+    from emfit.apply.sample import sampled_rows
+    from emfit.modelfile.reading import read_model
     from emfit.parallel import threads
-    from emfit.report.model_file import read_model
-    from emfit.use.sample import sampled_rows
 
     fitted = read_model(model)
     if seed is None:

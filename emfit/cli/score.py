@@ -28,8 +28,8 @@ def command(model: str, files: tuple[str, ...], per_row: bool, output: Output, *
         raise UsageError("--per-row gives each row's own log-likelihood, which no weight changes. Drop --weights.")
     if per_row and output.format == "table":
         raise UsageError("--per-row writes csv or json, not a table.")
-    from emfit.report.model_file import read_model
-    from emfit.use import score
+    from emfit.apply import score
+    from emfit.modelfile.reading import read_model
 
     with using.opened(read_model(model), files, output, options) as applied:
         if per_row:

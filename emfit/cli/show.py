@@ -14,8 +14,8 @@ def command(model: str, output: Output) -> None:
 
     MODEL is a model file, or - for standard input.
     """
+    from emfit.modelfile.reading import read_model, to_json
     from emfit.report.explain import working
-    from emfit.report.model_file import read_model, to_json
     from emfit.report.tables import tables
 
     fitted = read_model(model)

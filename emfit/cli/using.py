@@ -12,8 +12,8 @@ from emfit.cli.output import Output
 from emfit.report.text import inert
 
 if TYPE_CHECKING:
-    from emfit.fitted import Fitted
-    from emfit.use.opening import Applied
+    from emfit.apply.opening import Applied
+    from emfit.modelfile.fitted import Fitted
 
 model_and_files: Decorator = together(model_argument, files_argument)
 data_options: Decorator = together(reading_options(), resource_options)
@@ -22,7 +22,7 @@ data_options: Decorator = together(reading_options(), resource_options)
 def opened(
     fitted: "Fitted", files: Sequence[str], output: Output, options: dict[str, Any]
 ) -> "AbstractContextManager[Applied]":
-    from emfit.use.opening import applying
+    from emfit.apply.opening import applying
 
     others = {name: options.get(name) for name in ("weights", "memory", "threads")}
     return applying(fitted, files, reading_of(options), progress=output.progress, **others)

@@ -4,12 +4,12 @@ tables/ (a source as blocks of cells) -> columns (cells to numbers) -> staging -
 """
 
 from emfit.data.account import Account
+from emfit.data.formats.base import NoColumnError
 from emfit.data.options import Kind, Reading, Request, Source, Wanted
 from emfit.data.prepared import Prepared, prepare
 from emfit.data.rows import Rows
 from emfit.data.sources import expand
 from emfit.data.store import memory_budget
-from emfit.data.tables.base import NoColumnError
 from emfit.data.transforms import Transform
 
 __all__ = [

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from emfit.arrays import Bools, Ints
-from emfit.chunk import UNLABELLED, Chunk, chunk_rows
 from emfit.data import ordering
 from emfit.data.ordering import keep
 from emfit.data.origin import Origin
@@ -16,6 +15,7 @@ from emfit.data.staging import Stage, key
 from emfit.data.store import Arrays, Budget
 from emfit.data.transforms import Transform
 from emfit.errors import EmfitError, Notice
+from emfit.model.chunks import UNLABELLED, Chunk, chunk_rows
 
 _NOTICEABLE = 0.05  # the share of changes lost that earns a warning
 

@@ -11,8 +11,8 @@ from emfit.arrays import Floats, Ints
 from emfit.data import arrow, dates, spelling
 from emfit.data.arrow import Array
 from emfit.data.counters import Steps
+from emfit.data.formats.base import Block, quoted
 from emfit.data.spelling import OTHER_MARK, Missing
-from emfit.data.tables.base import Block, quoted
 from emfit.errors import EmfitError
 
 FEW = 12  # whole numbers with no more distinct values than this are symbols by default

@@ -100,9 +100,14 @@ class Request:
     exclude: tuple[str, ...] = ()
     kind: Kind = "number"  # of the default columns
     default: Literal["numbers", "numbers-else-text", "all"] = "numbers"
-    sequential: bool = False  # rows are steps in time
+    unit: Literal["row", "group", "sequence"] = "row"  # what the model takes to be independent
     tosses: bool = False  # coin tosses, which become the columns heads and tosses
     weights: str | None = None
     labels: str | None = None
     label_names: tuple[str, ...] | None = None
     keep_rows: bool = False  # a model is being applied, so a column may be empty
+
+    @property
+    def sequential(self) -> bool:
+        """Whether rows are steps in time."""
+        return self.unit == "sequence"

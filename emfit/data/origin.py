@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from emfit.data.tables.base import Block, Table
+from emfit.data.formats.base import Block, Table
 
 
 @dataclass

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from emfit.arrays import Ints
-from emfit.cells import Column
-from emfit.chunk import Chunk
 from emfit.data import arrow
 from emfit.data.account import Account
 from emfit.data.arranging import Arrangement
 from emfit.data.columns import Context, ReadAgain
+from emfit.data.formats import tosses
+from emfit.data.formats.base import Table
 from emfit.data.options import Reading, Request, Source, Wanted
 from emfit.data.ordering import spacing_rows
 from emfit.data.origin import Origin
@@ -23,11 +23,11 @@ from emfit.data.sources import open_sources
 from emfit.data.spelling import Missing
 from emfit.data.staging import Stage, aligned
 from emfit.data.store import Budget, ChunkStore, Shelf
-from emfit.data.tables import tosses
-from emfit.data.tables.base import Table
 from emfit.data.transforms import Transform
 from emfit.data.verdicts import verdicts
 from emfit.errors import EmfitError, Notice
+from emfit.model.cells import Column
+from emfit.model.chunks import Chunk
 
 
 @dataclass(frozen=True)

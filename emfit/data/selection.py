@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emfit.arrays import Floats
-from emfit.cells import Column
 from emfit.data import arrow, limits
 from emfit.data.columns import Context, Numbers, ReadAgain, Symbols, sample
 from emfit.data.dates import mostly_dates
+from emfit.data.formats.base import Block, Table, as_argument, quoted
 from emfit.data.options import Reading, Request, Wanted
 from emfit.data.spelling import mostly_numbers
-from emfit.data.tables.base import Block, Table, as_argument, quoted
 from emfit.errors import EmfitError, Notice
+from emfit.model.cells import Column
 
 _ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row[ _.]?(names?|num(ber)?|no)?|no\.|#|unnamed: 0(\.\d+)?"

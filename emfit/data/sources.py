@@ -12,13 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from emfit.data.formats import frames, records, tosses
+from emfit.data.formats.base import Table
+from emfit.data.formats.layout import text_table
+from emfit.data.formats.text import PIECE_BYTES, File
 from emfit.data.options import Reading, Request, Source
 from emfit.data.spelling import natural
 from emfit.data.store import writing_temporary
-from emfit.data.tables import frames, records, tosses
-from emfit.data.tables.base import Table
-from emfit.data.tables.layout import text_table
-from emfit.data.tables.text import PIECE_BYTES, File
 from emfit.errors import EmfitError, UsageError, suggestion
 
 STDIN = "-"

@@ -11,11 +11,11 @@ from emfit.arrays import Bools, Floats, Ints
 from emfit.data import arrow, limits
 from emfit.data.columns import Context, Dates, Numbers, Symbols, sample, settle_marks
 from emfit.data.dates import mostly_dates
+from emfit.data.formats.base import Block, Table, quoted
 from emfit.data.options import Reading, Request
 from emfit.data.selection import candidates
 from emfit.data.spelling import is_number, mostly_numbers
 from emfit.data.store import Shelf
-from emfit.data.tables.base import Block, Table, quoted
 from emfit.errors import EmfitError, UsageError
 
 

@@ -13,8 +13,8 @@ from typing import IO, Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from emfit.chunk import Chunk
 from emfit.errors import EmfitError, UsageError
+from emfit.model.chunks import Chunk
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -8,9 +8,9 @@ import re
 from collections.abc import Hashable
 
 from emfit.data.columns import FEW, Dates, Numbers, Symbols
+from emfit.data.formats.base import Table
 from emfit.data.selection import Selection
 from emfit.data.staging import Stage
-from emfit.data.tables.base import Table
 
 _ENOUGH = 10 * FEW  # cells, to tell a measurement from a counter or a code
 

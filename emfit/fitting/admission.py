@@ -7,13 +7,13 @@ from typing import Protocol
 import numpy as np
 
 from emfit.arrays import Bools, Floats
-from emfit.chunk import Chunk, Dataset, Local
 from emfit.data import Account
 from emfit.errors import EmfitError, Notice
-from emfit.families import NAMES, family_named
 from emfit.fitting import survey
 from emfit.fitting.plan import Block, columns_of
 from emfit.limits import MAX_MAGNITUDE
+from emfit.model.chunks import Chunk, Dataset, Local
+from emfit.model.families import NAMES, family_named
 from emfit.search.sampling import Sample
 
 

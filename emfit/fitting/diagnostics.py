@@ -5,9 +5,9 @@ from math import prod
 
 import numpy as np
 
-from emfit.chunk import Chunk
 from emfit.errors import Notice
-from emfit.model import Model
+from emfit.model.chunks import Chunk
+from emfit.model.model import Model
 from emfit.search.climb import Candidate, Stepping
 from emfit.search.sampling import Sample
 

@@ -10,9 +10,9 @@ from typing import Any, Literal
 from emfit.data import Reading
 from emfit.em import DEFAULT_TOLERANCE
 from emfit.errors import UsageError, check_whole, suggestion
-from emfit.fitted import Fitted
-from emfit.latent.base import Latent
 from emfit.limits import MAX_COMPONENTS
+from emfit.model.latent.base import Latent
+from emfit.modelfile.fitted import Fitted
 from emfit.search.climb import Stepping
 
 CRITERIA = ("bic", "aic", "icl")

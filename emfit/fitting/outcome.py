@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from emfit.chunk import Chunk, Dataset, Local, Mapped
 from emfit.errors import Notice
-from emfit.fitted import Fitted, criteria
 from emfit.fitting import summary
 from emfit.fitting.diagnostics import fit_notices
 from emfit.fitting.outliers import outlier_notices
 from emfit.fitting.problem import Problem
 from emfit.inference.findings import Findings
 from emfit.inference.subject import Subject
-from emfit.latent.noise import NoisyMixture
-from emfit.model import Model
+from emfit.model.chunks import Chunk, Dataset, Local, Mapped
+from emfit.model.latent.noise import NoisyMixture
+from emfit.model.model import Model
+from emfit.model.statistics import criteria
+from emfit.modelfile.fitted import Fitted
 from emfit.progress import Progress
 from emfit.search.climb import Candidate
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from emfit.arrays import Floats
-from emfit.cells import Cells
-from emfit.chunk import Chunk, Dataset
 from emfit.errors import Notice
-from emfit.families.base.family import Family
 from emfit.fitting import survey
 from emfit.fitting.admission import Places
-from emfit.model import Model
+from emfit.model.cells import Cells
+from emfit.model.chunks import Chunk, Dataset
+from emfit.model.families.base.family import Family
+from emfit.model.model import Model
 
 _SHOWN = 3
 _SUSPECTS = 8  # in each chunk, the rows of lowest density that get a closer look

@@ -7,15 +7,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from emfit.chunk import Dataset, Local
 from emfit.data import Request, Source, prepare
-from emfit.fitted import Fitted
 from emfit.fitting import setup
 from emfit.fitting.options import Options, Task
 from emfit.fitting.outcome import Outcome, outcome_of, subject_of, unfinished
 from emfit.fitting.plan import Plan
 from emfit.fitting.problem import Problem, Read
 from emfit.inference import likelihood_ratio
+from emfit.model.chunks import Dataset, Local
+from emfit.modelfile.fitted import Fitted
 from emfit.parallel import threads
 from emfit.progress import Progress, silent
 from emfit.search.climb import Candidate
@@ -55,7 +55,7 @@ def _read(
         with prepare(sources, request, reading, memory, partial(progress, "Reading")) as read:
             yield read, Local(read.chunks)
     else:
-        from emfit.cluster import prepare_on_cluster
+        from emfit.data.cluster import prepare_on_cluster
 
         progress("Reading on the workers", 0)
         with prepare_on_cluster(options.scheduler, sources, request, reading, memory, options.threads) as remote:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from emfit.cells import Column
 from emfit.data import Kind, Request, Wanted
-from emfit.data.tables.tosses import COLUMNS as TOSS_COLUMNS
+from emfit.data.formats.tosses import COLUMNS as TOSS_COLUMNS
 from emfit.errors import UsageError
-from emfit.families import family_named
-from emfit.families.base.family import Family
-from emfit.fitted import Fitted
 from emfit.fitting.options import Options, Task, names
-from emfit.model import Model
+from emfit.model.cells import Column
+from emfit.model.families import family_named
+from emfit.model.families.base.family import Family
+from emfit.model.model import Model
+from emfit.modelfile.fitted import Fitted
 
 # The families that the contract gives to columns when the user names none, or uses --successes.
 _FOR_NUMBERS, _FOR_SYMBOLS, _FOR_SUCCESSES = "gaussian", "categorical", "binomial"
@@ -85,7 +85,7 @@ class Plan:
             exclude=options.exclude,
             kind=_kind(self.default),
             default="numbers" if numbers_only else task.default_columns,
-            sequential=task.latent.sequential,
+            unit=task.latent.unit,
             tosses=self.tosses,
             **shared,
         )
@@ -144,4 +144,4 @@ def request_for(model: Model) -> Request:
         for name in block.columns
     }
     tosses = model.columns == TOSS_COLUMNS and not model.latent.sequential
-    return Request(tuple(wanted.values()), sequential=model.latent.sequential, tosses=tosses, keep_rows=True)
+    return Request(tuple(wanted.values()), unit=model.latent.unit, tosses=tosses, keep_rows=True)

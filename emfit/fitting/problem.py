@@ -6,14 +6,14 @@ from typing import Protocol
 
 import numpy as np
 
-from emfit.cells import Column
-from emfit.chunk import Chunk, Dataset
 from emfit.errors import EmfitError, Notice, UsageError
-from emfit.fitted import Fitted
 from emfit.fitting import admission, setup, survey
 from emfit.fitting.plan import Plan, columns_of
 from emfit.limits import MAX_COMPONENTS
-from emfit.model import Model
+from emfit.model.cells import Column
+from emfit.model.chunks import Chunk, Dataset
+from emfit.model.model import Model
+from emfit.modelfile.fitted import Fitted
 from emfit.search.sampling import Sampler
 
 _log = logging.getLogger("emfit")

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from emfit.chunk import Chunk, Dataset
 from emfit.errors import EmfitError, UsageError, suggestion
-from emfit.families import family_named
-from emfit.families.base.covariance import distinct_structures
-from emfit.fitted import Fitted
 from emfit.fitting import survey
 from emfit.fitting.options import Options, Task
 from emfit.fitting.plan import Block, Plan
-from emfit.latent.noise import NoisyMixture
-from emfit.model import Model
+from emfit.model.chunks import Chunk, Dataset
+from emfit.model.families import family_named
+from emfit.model.families.base.covariance import distinct_structures
+from emfit.model.latent.noise import NoisyMixture
+from emfit.model.model import Model
+from emfit.modelfile.fitted import Fitted
 
 
 def blank_model(task: Task, blocks: Sequence[Block], sample: Chunk) -> Model:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from emfit.arrays import Floats, Ints, log, ratio
-from emfit.chunk import Chunk
-from emfit.model import Model
+from emfit.model.chunks import Chunk
+from emfit.model.model import Model
 
 
 def natural_order(model: Model, sizes: Floats) -> Ints:

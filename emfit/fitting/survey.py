@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from emfit.arrays import Bools, Floats
-from emfit.cells import distinct
-from emfit.chunk import Chunk, Dataset
+from emfit.model.cells import distinct
+from emfit.model.chunks import Chunk, Dataset
 from emfit.parallel import ordered_map
 
 Result = TypeVar("Result")

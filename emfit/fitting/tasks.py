@@ -3,8 +3,8 @@
 import numpy as np
 
 from emfit.fitting.options import Task
-from emfit.latent.markov import Markov
-from emfit.latent.mixture import Mixture
+from emfit.model.latent.markov import Markov
+from emfit.model.latent.mixture import Mixture
 
 _MIXTURE = Mixture(weights=np.ones(1))
 _MARKOV = Markov(start=np.ones(1), transitions=np.ones((1, 1)))

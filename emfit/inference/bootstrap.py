@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from emfit.arrays import Floats
-from emfit.chunk import Dataset
 from emfit.inference import replicates
 from emfit.inference.refitting import NO_ROWS, batch_size, refits
 from emfit.inference.subject import Subject, withheld
-from emfit.model import Model, stack
-from emfit.parameters import Chance, NonNegative, Part, Simplex, SparseSimplex
+from emfit.model.chunks import Dataset
+from emfit.model.model import Model, stack
+from emfit.model.parameters import Chance, NonNegative, Part, Simplex, SparseSimplex
 
 _TAILS = (0.025, 0.975)
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from emfit.arrays import Bools, Floats
 from emfit.inference.matrices import MatrixChart
-from emfit.model import Model
-from emfit.parameters import Chance, NonNegative, Part, Positive, PositiveDefinite, Simplex
+from emfit.model.model import Model
+from emfit.model.parameters import Chance, NonNegative, Part, Positive, PositiveDefinite, Simplex
 
 STEP = 2.0**-17  # for differences. A power of two is added exactly, even to a mean with a huge offset
 _PROBE = 0.01  # a bound this near counts as reached

@@ -12,7 +12,7 @@ from emfit.inference import bootstrap
 from emfit.inference.standard_errors import UnavailableError, standard_errors
 from emfit.inference.steps import steps
 from emfit.inference.subject import Subject, figures_document, incomplete, withheld, without_components
-from emfit.model import Model
+from emfit.model.model import Model
 from emfit.search.climb import Candidate
 
 _log = logging.getLogger("emfit")

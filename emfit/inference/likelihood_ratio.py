@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from emfit.chunk import Dataset
 from emfit.errors import EmfitError
 from emfit.inference import replicates
 from emfit.inference.subject import Subject
-from emfit.model import Model
+from emfit.model.chunks import Dataset
+from emfit.model.model import Model
 from emfit.search.climb import Candidate, Stepping
 from emfit.search.explorer import Effort
 from emfit.search.optimum import Search

@@ -7,13 +7,13 @@ import numpy as np
 
 from emfit import em
 from emfit.arrays import Floats, softmax
-from emfit.chunk import UNLABELLED, Chunk, Dataset
 from emfit.inference.subject import Subject
-from emfit.latent.mixture import Mixture
-from emfit.model import Model, stack
+from emfit.model.chunks import UNLABELLED, Chunk, Dataset
+from emfit.model.latent.mixture import Mixture
+from emfit.model.model import Model, stack
+from emfit.model.statistics import Statistics
 from emfit.search.climb import Candidate, Climber, Stepping
 from emfit.search.explorer import carried
-from emfit.statistics import Statistics
 
 NO_ROWS = 0.01  # an expected count that is as good as none
 

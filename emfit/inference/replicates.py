@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from emfit.arrays import Floats, Ints
-from emfit.chunk import UNLABELLED, Chunk, Dataset
-from emfit.families.base import rounding
 from emfit.inference.subject import Subject
-from emfit.latent.base import Latent
-from emfit.latent.noise import NOISE, NoisyMixture
-from emfit.model import Model
+from emfit.model.chunks import UNLABELLED, Chunk, Dataset
+from emfit.model.families.base import rounding
+from emfit.model.latent.base import Latent
+from emfit.model.latent.noise import NOISE, NoisyMixture
+from emfit.model.model import Model
 
 Seed = tuple[int, ...]
 

@@ -10,8 +10,8 @@ from emfit.arrays import Bools, Floats
 from emfit.errors import EmfitError
 from emfit.inference.chart import STEP, Directions, chart
 from emfit.inference.subject import Subject, withheld
-from emfit.model import Model
-from emfit.parameters import Part, PositiveDefinite
+from emfit.model.model import Model
+from emfit.model.parameters import Part, PositiveDefinite
 
 MAX_PARAMETERS = 3_000
 MAX_CHART_CELLS = 30_000_000  # a parameter's degrees of freedom × its entries

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from emfit.arrays import Floats, log
-from emfit.cells import distinct
-from emfit.chunk import Chunk
 from emfit.inference.subject import Subject
-from emfit.latent.noise import NoisyMixture
-from emfit.model import Model
-from emfit.parameters import Part
-from emfit.statistics import Statistics, Sums, total
+from emfit.model.cells import distinct
+from emfit.model.chunks import Chunk
+from emfit.model.latent.noise import NoisyMixture
+from emfit.model.model import Model
+from emfit.model.parameters import Part
+from emfit.model.statistics import Statistics, Sums, total
 
 WORKED = 3  # iterations whose working is kept
 _MOST_VALUES, _FEW_ROWS = 12, 6

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from emfit.arrays import Bools, Floats
-from emfit.chunk import Chunk, Dataset, Local, Mapped
-from emfit.model import Model
+from emfit.model.chunks import Chunk, Dataset, Local, Mapped
+from emfit.model.model import Model
 from emfit.parallel import ordered_map
 from emfit.progress import Progress, silent
 

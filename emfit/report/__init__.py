@@ -1,1 +1,1 @@
-"""What goes out: tables, plots, rows and the model file."""
+"""What people read: tables and plots."""

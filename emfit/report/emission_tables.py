@@ -6,8 +6,8 @@ import numpy as np
 
 from emfit.arrays import Floats, Ints
 from emfit.data.transforms import Transform
-from emfit.families.base.family import Family
-from emfit.parameters import FREE, Chance, PositiveDefinite, Simplex
+from emfit.model.families.base.family import Family
+from emfit.model.parameters import FREE, Chance, PositiveDefinite, Simplex
 from emfit.report.estimates import Estimates, Parameters, singular
 from emfit.report.table import Table
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from emfit.arrays import Floats, ratio
-from emfit.fitted import Fitted
+from emfit.modelfile.fitted import Fitted
 from emfit.report.figures import amount, chance, last_places
 
 

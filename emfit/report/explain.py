@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from emfit.fitted import Fitted
+from emfit.modelfile.fitted import Fitted
 from emfit.report.table import Table
 
 Record = Mapping[str, Any]

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from emfit.apply.columns import blocks_by_column, symbols_of
+from emfit.apply.forecast import forecast_rows
+from emfit.apply.opening import Applied
 from emfit.report.figures import amount, chance, last_places
 from emfit.report.table import Table
-from emfit.use.columns import blocks_by_column, symbols_of
-from emfit.use.forecast import forecast_rows
-from emfit.use.opening import Applied
 
 _MOST_ROWS = 500
 

@@ -7,7 +7,7 @@ from html import escape
 from pathlib import PurePath
 
 from emfit.data.account import Account
-from emfit.fitted import Fitted
+from emfit.modelfile.fitted import Fitted
 from emfit.report.plots.render import svg
 from emfit.report.plots.style import Plot, Section
 from emfit.report.table import Table

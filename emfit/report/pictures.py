@@ -9,8 +9,8 @@ import numpy as np
 from rich.text import Text
 
 from emfit.arrays import Bools, Floats, Ints, ratio
-from emfit.chunk import Chunk, Dataset
-from emfit.model import Model
+from emfit.model.chunks import Chunk, Dataset
+from emfit.model.model import Model
 from emfit.report.figures import amount
 from emfit.report.terminal import Screen
 

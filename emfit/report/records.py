@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from emfit.apply.columns import TYPED_NUMBERS, Table, block_rows
 from emfit.data import arrow, spelling
 from emfit.data.arrow import Array
 from emfit.parallel import ordered_map
-from emfit.use.columns import TYPED_NUMBERS, Table, block_rows
 
 _FORMULA = r"^\s*[-+=@]"
 _HARMLESS = rf"\s*(?:[-+]|{'|'.join(spelling.NUMBER.values())}|[-+](?i:inf|infinity|nan))\s*"

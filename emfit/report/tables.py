@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from emfit.data.transforms import Transform
-from emfit.fitted import Fitted
+from emfit.modelfile.fitted import Fitted
 from emfit.report.choice_tables import choice_tables
 from emfit.report.emission_tables import column_labels, emission_tables, spreads
 from emfit.report.estimates import Parameters, singular

@@ -11,8 +11,8 @@ import numpy as np
 
 from emfit.arrays import Bools, Floats, ratio
 from emfit.em import Evaluate, Point
-from emfit.model import Model
-from emfit.parameters import Part
+from emfit.model.model import Model
+from emfit.model.parameters import Part
 
 PASSES = 3  # over the data, in one accelerated iteration
 _GROWTH = 4.0

@@ -7,8 +7,8 @@ import numpy as np
 
 from emfit import em
 from emfit.arrays import Floats
-from emfit.chunk import Dataset
-from emfit.model import Model, stack
+from emfit.model.chunks import Dataset
+from emfit.model.model import Model, stack
 from emfit.parallel import ordered_map
 from emfit.search.acceleration import PASSES, Squarem
 

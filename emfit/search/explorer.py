@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emfit.arrays import Floats
-from emfit.chunk import Local
-from emfit.model import Model
+from emfit.model.chunks import Local
+from emfit.model.model import Model
 from emfit.search import starts
 from emfit.search.climb import Candidate, Climber, Stepping
 from emfit.search.moves import Moves

@@ -3,7 +3,7 @@
 import numpy as np
 
 from emfit.arrays import Floats, softmax
-from emfit.model import Model
+from emfit.model.model import Model
 from emfit.search.space import Space, pick, principal_axes, squared_distances, whitened
 
 

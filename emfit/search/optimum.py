@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from emfit.model import Model
+from emfit.model.model import Model
 from emfit.progress import Progress, silent
 from emfit.search import starts
 from emfit.search.climb import Candidate, Climber, Stepping

@@ -9,8 +9,8 @@ from operator import itemgetter
 import numpy as np
 
 from emfit.arrays import Floats
-from emfit.chunk import Chunk, Dataset, join
-from emfit.model import Model
+from emfit.model.chunks import Chunk, Dataset, join
+from emfit.model.model import Model
 
 _STRETCHES = 16  # that make up a sample of sequences
 _WORST_ROWS = 1024

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from emfit.chunk import Chunk
-from emfit.fitted import criteria
-from emfit.model import Model
+from emfit.model.chunks import Chunk
+from emfit.model.model import Model
+from emfit.model.statistics import criteria
 from emfit.search.climb import Candidate
 from emfit.search.explorer import Effort
 from emfit.search.optimum import Optimum, Search

@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from emfit.arrays import Floats, Ints
-from emfit.chunk import Chunk
-from emfit.model import Model
+from emfit.model.chunks import Chunk
+from emfit.model.model import Model
 
 
 class Space:

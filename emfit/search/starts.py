@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from emfit.arrays import Floats, Ints
-from emfit.chunk import UNLABELLED
-from emfit.model import Model, stack
+from emfit.model.chunks import UNLABELLED
+from emfit.model.model import Model, stack
 from emfit.search.space import Space, pick, principal_axes, squared_distances
 
 Guess = Callable[[Space, int, np.random.Generator], Floats]  # gives k × rows

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from emfit.data import Prepared, Reading, Request, prepare
-from emfit.data.tables import sequences, text
+from emfit.data.formats import sequences, text
 from emfit.errors import EmfitError
 
 REQUESTS = {
     "gmm": {},
-    "hmm": {"kind": "auto", "default": "numbers-else-text", "sequential": True},
+    "hmm": {"kind": "auto", "default": "numbers-else-text", "unit": "sequence"},
     "mix": {"kind": "auto", "default": "all"},
     "coin": {"tosses": True},
 }

@@ -6,8 +6,8 @@ import pytest
 from pytest import approx
 
 import emfit
-from emfit.chunk import UNLABELLED
 from emfit.data import Transform, Wanted, limits
+from emfit.model.chunks import UNLABELLED
 
 RNG = np.random.default_rng(1)
 X = RNG.normal(size=40).round(3)

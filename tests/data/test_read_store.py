@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from emfit.chunk import chunk_rows
 from emfit.data import Reading, Request, limits, memory_budget, prepare
 from emfit.errors import EmfitError, UsageError
+from emfit.model.chunks import chunk_rows
 
 ROWS = 300_000
 RNG = np.random.default_rng(2)
 FRAME = pd.DataFrame({"who": np.arange(ROWS) // 70_000, "t": np.arange(ROWS), "x": RNG.normal(size=ROWS)})
-SERIES = Request(sequential=True), Reading(id="who", time="t")
+SERIES = Request(unit="sequence"), Reading(id="who", time="t")
 
 
 @pytest.mark.parametrize("memory", [None, "1MB"])
@@ -44,7 +44,7 @@ def test_memory_does_not_grow_with_a_line(tmp_path):
         (tmp_path / "g.fa").write_text(">one\n" + "ACGT" * (bases // 4))
         tracemalloc.start()
         with prepare(
-            [tmp_path / "g.fa"], Request(kind="auto", default="all", sequential=True), Reading(), "1MB"
+            [tmp_path / "g.fa"], Request(kind="auto", default="all", unit="sequence"), Reading(), "1MB"
         ) as data:
             assert data.account.rows == bases
         size = tracemalloc.get_traced_memory()[1]

@@ -7,7 +7,7 @@ from pytest import approx
 from scipy import optimize, stats
 
 import emfit
-from emfit.report.model_file import from_dict
+from emfit.modelfile.reading import from_dict
 
 TEXTBOOK = {"accelerate": False, "tol": 0}
 

@@ -9,15 +9,15 @@ import pytest
 
 import emfit
 from emfit.api import open_fit
-from emfit.chunk import Chunk, Local
 from emfit.errors import EmfitError
-from emfit.families.binomial import Binomial
-from emfit.families.gaussian import Gaussian
 from emfit.inference import bootstrap, replicates
 from emfit.inference.subject import Subject
-from emfit.latent.markov import Markov
-from emfit.latent.mixture import Mixture
-from emfit.model import Model
+from emfit.model.chunks import Chunk, Local
+from emfit.model.families.binomial import Binomial
+from emfit.model.families.gaussian import Gaussian
+from emfit.model.latent.markov import Markov
+from emfit.model.latent.mixture import Mixture
+from emfit.model.model import Model
 
 DATA = Path(__file__).parents[2] / "sample_data"
 NORMALS = Gaussian(columns=("x",), means=np.array([[0.0], [100.0]]), covariances=np.ones((2, 1, 1)))

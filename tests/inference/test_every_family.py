@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import emfit
-from emfit.families import NAMES
+from emfit.model.families import NAMES
 from emfit.report.explain import working
 
 # For each family: SciPy's distribution from the parameters in their declared order, and two components' values.

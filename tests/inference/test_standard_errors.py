@@ -9,9 +9,9 @@ import pytest
 from scipy import linalg, stats
 
 import emfit
-from emfit.families.base.covariance import STRUCTURES
 from emfit.inference import standard_errors
 from emfit.inference.matrices import MatrixChart
+from emfit.model.families.base.covariance import STRUCTURES
 
 DATA = Path(__file__).parents[2] / "sample_data"
 

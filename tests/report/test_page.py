@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from emfit.cli import cli
-from emfit.report.model_file import read_model
+from emfit.modelfile.reading import read_model
 from emfit.report.tables import tables
 
 COLUMN = "<b>身高</b>"

@@ -11,17 +11,17 @@ from matplotlib.figure import Figure
 from pytest import approx
 from scipy import stats
 
-from emfit.chunk import Chunk
+from emfit.apply.opening import applying
 from emfit.data import Reading
 from emfit.errors import EmfitError
-from emfit.report.model_file import from_dict
+from emfit.model.chunks import Chunk
+from emfit.modelfile.reading import from_dict
 from emfit.report.plots.digest import digest
 from emfit.report.plots.histograms import expected_rows
 from emfit.report.plots.pairs import ellipses
 from emfit.report.plots.render import svg, whole_figure
 from emfit.report.plots.residuals import autocorrelations, pseudo_residuals
 from emfit.report.plots.sections import sections
-from emfit.use.opening import applying
 
 MOVES = np.array([[0.9, 0.1], [0.3, 0.7]])
 

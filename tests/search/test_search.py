@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from sklearn.mixture import GaussianMixture
 
 import emfit
-from emfit.model import Model
+from emfit.model.model import Model
 
 
 def groups(*parts, seed=0):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from emfit.arrays import Floats
-from emfit.chunk import Chunk
-from emfit.families.base import rounding
+from emfit.model.chunks import Chunk
+from emfit.model.families.base import rounding
 from emfit.report.plots.variables import Variable
 
 _GLANCE = 20_000  # entries looked at to choose the bins

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from emfit.apply.opening import Applied
+from emfit.apply.score import check_possible
 from emfit.arrays import Floats
-from emfit.chunk import Chunk, join
 from emfit.data import Prepared
 from emfit.errors import EmfitError
-from emfit.fitted import Fitted
-from emfit.latent.markov import Markov
-from emfit.latent.noise import NoisyMixture
-from emfit.model import Model
+from emfit.model.chunks import Chunk, join
+from emfit.model.latent.markov import Markov
+from emfit.model.latent.noise import NoisyMixture
+from emfit.model.model import Model
+from emfit.modelfile.fitted import Fitted
 from emfit.report.plots.bins import Bins, empty_bins
 from emfit.report.plots.sample import Runs, Sample, draw_rows, joined
 from emfit.report.plots.timeline import Timeline
 from emfit.report.plots.variables import Variable, variables_of
-from emfit.use.opening import Applied
-from emfit.use.score import check_possible
 
 _MOST_NUMERIC = 6
 _MOST_SYMBOLIC = 24

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from emfit.arrays import Floats
 from emfit.fitting.summary import cutoffs
-from emfit.latent.noise import NOISE
+from emfit.model.latent.noise import NOISE
 from emfit.report.plots.digest import Digest
 from emfit.report.plots.style import INK, PALE, Plot, Section, colour, component_key, label, of_all, short
 from emfit.report.plots.variables import Variable

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
 from emfit.arrays import Floats, Ints
-from emfit.families.base.elliptical import Elliptical
+from emfit.model.families.base.elliptical import Elliptical
 from emfit.report.plots.digest import Digest
 from emfit.report.plots.style import Plot, Section, colour, component_key, label, of_all
 from emfit.report.plots.variables import Variable

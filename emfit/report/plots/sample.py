@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emfit.arrays import Floats, Ints
-from emfit.chunk import Chunk, join
-from emfit.latent.markov import Markov
+from emfit.model.chunks import Chunk, join
+from emfit.model.latent.markov import Markov
 
 _RUN = 250  # consecutive steps that are sampled together, so that their autocorrelation can be seen
 

@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator
 
-from emfit.fitted import Fitted
+from emfit.modelfile.fitted import Fitted
 from emfit.report.plots.style import INK, Plot, Section, colour, short
 
 _MARKERS = "os^Dv"

@@ -1,6 +1,6 @@
 """Which plots a model gets, and in what order."""
 
-from emfit.latent.markov import Markov
+from emfit.model.latent.markov import Markov
 from emfit.report.plots.digest import Digest
 from emfit.report.plots.histograms import histograms
 from emfit.report.plots.pairs import pairs

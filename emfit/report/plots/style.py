@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from matplotlib.figure import FigureBase
 
-from emfit.fitted import Fitted
-from emfit.latent.noise import NOISE, NoisyMixture
+from emfit.model.latent.noise import NOISE, NoisyMixture
+from emfit.modelfile.fitted import Fitted
 from emfit.report.plots.variables import Variable
 from emfit.report.text import inert
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from emfit.arrays import Floats, Ints
-from emfit.chunk import Chunk
+from emfit.model.chunks import Chunk
 from emfit.report.plots.variables import Variable
 
 _MOST_BUCKETS = 600

@@ -8,7 +8,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator
 
 from emfit.arrays import Floats
-from emfit.latent.markov import Markov
+from emfit.model.latent.markov import Markov
 from emfit.report.plots.style import INK, Plot, Section
 
 _MOST_WRITTEN = 8  # states whose chances fit in the cells

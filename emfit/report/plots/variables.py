@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from emfit.arrays import Floats
-from emfit.cells import Cells
-from emfit.chunk import Chunk
 from emfit.data import Prepared
-from emfit.families.base.family import Family
-from emfit.model import Model
+from emfit.model.cells import Cells
+from emfit.model.chunks import Chunk
+from emfit.model.families.base.family import Family
+from emfit.model.model import Model
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,120 @@
+"""A Markov model's next states and values."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from emfit.apply.columns import (
+    Named,
+    Table,
+    block_rows,
+    blocks_by_column,
+    chance_columns,
+    numbers,
+    symbols_of,
+    table_of,
+    whole_numbers,
+)
+from emfit.apply.opening import Applied
+from emfit.apply.predict import chain_of
+from emfit.apply.score import check_possible
+from emfit.apply.units import Units, exponential_spreads
+from emfit.arrays import Floats, Ints
+from emfit.data import arrow
+from emfit.errors import check_whole
+from emfit.model.cells import Cells
+from emfit.model.families.base.family import Family
+from emfit.model.model import Model
+
+_TAILS = {"low": 0.025, "high": 0.975}
+
+
+def check_forecast(model: Model, steps: int) -> None:
+    chain_of(model, "forecast")
+    check_whole("--steps", steps, 1)
+
+
+def forecast_rows(applied: Applied, steps: int) -> Iterator[Table]:
+    """From the end of each sequence. If there are several, a first column says which."""
+    check_possible(applied)
+    model, units, names = applied.model, Units(applied.transform), arrow.strings(applied.read.sequence_names)
+    transitions = chain_of(model, "forecast").transitions
+    size = block_rows(model.k + sum(len(symbols_of(block) or block.columns) for block in model.blocks))
+    owners = blocks_by_column(model)
+    first = 0
+    for ends in _final_chances(applied):
+        for sequences, ahead, chances in _projected(ends, transitions, steps, size):
+            which = [(applied.reading.id or "sequence", arrow.take(names, first + sequences))] * (len(names) > 1)
+            values = [each for name, block in owners.items() for each in _outlook(block, name, chances, units)]
+            yield table_of([*which, ("step", whole_numbers(ahead)), *chance_columns(chances), *values])
+        first += len(ends)
+
+
+def _final_chances(applied: Applied) -> Iterator[Floats]:
+    """Sequences × k: the chances of the states at each sequence's last row."""
+    model, chunks = applied.model, applied.read.chunks
+    latest = np.zeros((model.k, 0))
+    for chunk, (_, chances) in zip(chunks, model.latent.decode(model, chunks, "filtered"), strict=True):
+        lasts = chunk.starts - 1 + latest.shape[1]
+        yield np.hstack([latest, chances])[:, lasts[lasts >= 0]].T
+        latest = chances[:, -1:]
+    yield latest.T
+
+
+def _projected(ends: Floats, transitions: Floats, steps: int, size: int) -> Iterator[tuple[Ints, Ints, Floats]]:
+    """Blocks of about `size` rows, sequence by sequence: each row's sequence, its step, and the k × rows chances."""
+    together = max(size // steps, 1)
+    for first in range(0, len(ends), together):
+        latest = ends[first : first + together]
+        for done in range(0, steps, size):
+            count = min(size, steps - done)
+            path, leap = (latest @ transitions)[:, None], transitions
+            while path.shape[1] < count:
+                path, leap = np.hstack([path, path @ leap]), leap @ leap
+            path = path[:, :count] / path[:, :count].sum(axis=-1, keepdims=True)
+            sequences, ahead = np.divmod(np.arange(len(path) * count), count)
+            yield first + sequences, done + 1 + ahead, path.reshape(-1, len(transitions)).T
+            latest = path[:, -1]
+
+
+def _outlook(block: Family, name: str, chances: Floats, units: Units) -> Iterator[Named]:
+    if symbols := symbols_of(block):
+        emitted = np.exp(block.log_density(Cells(np.arange(len(symbols), dtype=float)[None])))
+        yield from zip((f"{name}_{symbol}" for symbol in symbols), map(numbers, emitted.T @ chances), strict=True)
+        return
+    column = block.columns.index(name)
+    yield f"{units.name(name)}_mean", numbers(_mean(block, column, chances, units))
+    for end, level in _TAILS.items():
+        yield f"{units.name(name)}_{end}", numbers(units.values(_quantiles(block.marginal(column), chances, level)))
+
+
+def _mean(block: Family, column: int, chances: Floats, units: Units) -> Floats:
+    assert block.centres is not None
+    centres = block.centres[:, column]
+    if units.curved:
+        centres = units.mean(centres, exponential_spreads(block.marginal(column), centres))
+    elif len(block.columns) == 1:  # the family's own idea of a mean, which for angles is no weighted sum
+        return np.asarray(block.imputed(Cells(np.full((1, chances.shape[1]), np.nan)), chances)[0])
+    return np.asarray((np.where(chances > 0, centres[:, None], 0.0) * chances).sum(axis=0))
+
+
+def _quantiles(marginal: Any, chances: Floats, level: float) -> Floats:
+    """For each column of chances, the least value at which that mixture's distribution function reaches the level.
+
+    Bisection runs over the floats in their order, so it ends within 64 halvings and lands exactly on a count.
+    """
+    with np.errstate(all="ignore"):
+        bounds = marginal.ppf(level)
+        ends = _ranks(np.nan_to_num([bounds.min(), bounds.max()]).view(np.int64))
+        low, high = np.full(chances.shape[1], ends[0] - 1), np.full(chances.shape[1], ends[1])
+        while (undecided := low + 1 < high).any():
+            middle = np.where(undecided, (low >> 1) + (high >> 1) + (low & high & 1), high)
+            reached = (marginal.cdf(_ranks(middle).view(float)) * chances).sum(axis=0) >= level
+            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return _ranks(high).view(float)
+
+
+def _ranks(bits: Ints) -> Ints:
+    """Between a float's bits and its place among all floats, in either direction."""
+    return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)

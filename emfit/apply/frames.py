@@ -1,0 +1,118 @@
+"""Between Python's arrays and frames and what the rest of emfit takes and gives."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from emfit.apply.aligning import gathered
+from emfit.apply.columns import Table
+from emfit.apply.impute import completed
+from emfit.apply.opening import Applied
+from emfit.apply.units import Units
+from emfit.arrays import Floats
+from emfit.data import Source
+from emfit.data.formats.base import column_names
+from emfit.errors import EmfitError
+from emfit.fitting.plan import request_for
+from emfit.modelfile.fitted import Fitted
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def sources_of(data: Any, sequential: bool = True) -> list[Any]:
+    """A list of files or tables is several sources; a list of values or of rows is one.
+
+    Where rows are steps, each vector in a list is a sequence. So is each list in a list, if their lengths differ.
+    """
+    if not isinstance(data, list | tuple) or not data:
+        return [data]
+    if all(isinstance(item, str) for item in data):
+        several = any(os.path.isfile(item) for item in data[:10])  # noqa: PTH113
+    elif all(isinstance(item, list | tuple) for item in data):
+        several = sequential and len(set(map(len, data))) > 1
+    else:
+        least = 1 if sequential else 2
+        several = all(isinstance(item, str | os.PathLike) or getattr(item, "ndim", 0) >= least for item in data)
+    return list(data) if several else [list(data)]
+
+
+def matched(fitted: Fitted, data: Any) -> tuple[Fitted, list[Source]]:
+    """Sources whose columns have the model's names, and the model as it applies to them."""
+    sources = sources_of(data, fitted.model.latent.sequential)
+    named = [_named(fitted, source) for source in sources]
+    if any(new is not old for new, old in zip(named, sources, strict=True)):
+        # The model's columns alone are one sequence, in order.
+        fitted = replace(fitted, input={key: value for key, value in fitted.input.items() if key not in ("id", "time")})
+    return fitted, named
+
+
+def _named(fitted: Fitted, source: Any) -> Any:
+    """An array's columns are the model's by position, unless the model knows them by number already."""
+    columns = fitted.model.columns
+    if isinstance(source, str | os.PathLike) or hasattr(source, "columns") or getattr(source, "name", None) in columns:
+        return source
+    try:
+        matrix = np.asanyarray(source)
+    except ValueError:  # ragged, as the reader will say
+        return source
+    width = matrix.shape[1] if matrix.ndim == 2 else 1
+    by_number = {f"x{number + 1}" for number in range(width)} >= set(columns) and not _has_names(source)
+    if matrix.ndim not in (1, 2) or by_number or (width == 1 and request_for(fitted.model).tosses):
+        return source
+    if width != len(columns):
+        raise EmfitError(
+            f"The array has {width} columns and the model has {len(columns)}: {', '.join(columns[:20])}."
+            " Give those in that order, or a DataFrame that names them."
+        )
+    import pandas as pd
+
+    return pd.DataFrame(matrix.reshape(len(matrix), width), columns=list(columns), copy=False)
+
+
+def frame_of(tables: Iterable[Table]) -> "pd.DataFrame":
+    frame: pd.DataFrame = pa.concat_tables(tables, promote_options="permissive").to_pandas()
+    return frame
+
+
+def filled_copy(applied: Applied, data: Any, sources: list[Source]) -> Any:
+    """A frame, series or array like `data`, with its missing cells filled. Files, or several sources, give a frame."""
+    import pandas as pd
+
+    read, source = applied.read, sources[0]
+    fills, values = np.split(gathered(applied, completed(applied)), 2)
+    if len(sources) > 1 or isinstance(source, str | os.PathLike):
+        frame = frame_of(rows.table for rows in read.rows())
+        for column, seen in zip(read.columns, Units(applied.transform).values(values), strict=True):
+            if column.symbols is None:
+                frame[read.spelled[column.name]] = seen
+    else:
+        frame = pd.DataFrame(source).copy()
+    headings = column_names("the data", map(str, frame.columns) if _has_names(source) else [""] * frame.shape[1])
+    for column, filled in zip(read.columns, fills, strict=True):
+        if not np.isnan(filled).all():
+            at = headings.index(read.spelled[column.name])
+            frame.isetitem(at, _filled(frame.iloc[:, at], filled, column.symbols))
+    if isinstance(data, pd.Series):
+        return pd.Series(frame.iloc[:, 0].array, data.index, name=data.name)
+    return frame if len(sources) > 1 or _has_names(data) else frame.to_numpy().reshape(np.shape(data))
+
+
+def _has_names(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) or hasattr(source, "iloc")
+
+
+def _filled(cells: "pd.Series[Any]", fills: Floats, symbols: tuple[str, ...] | None) -> Any:
+    import pandas as pd
+
+    gaps, numeric = ~np.isnan(fills), cells.dtype.kind in "fiu"
+    fills_as_cells = fills[gaps] if symbols is None else np.array(symbols, object)[fills[gaps].astype(int)]
+    whole = cells.to_numpy(float, copy=True, na_value=np.nan) if numeric else cells.to_numpy(object, copy=True)
+    if symbols and pd.api.types.infer_dtype(cells) == "boolean":
+        fills_as_cells = np.char.lower(fills_as_cells.astype(str)) == "true"
+    whole[gaps] = pd.to_numeric(fills_as_cells) if numeric else fills_as_cells
+    return whole

@@ -1,0 +1,92 @@
+"""Each row's component or state."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from emfit.apply.aligning import beside_input
+from emfit.apply.columns import Named, Table, chance_columns, label_column, name_columns, table_of, whole_numbers
+from emfit.apply.opening import Applied
+from emfit.apply.score import check_possible
+from emfit.arrays import Floats, Ints
+from emfit.data import arrow
+from emfit.errors import UsageError, suggestion
+from emfit.model.latent import chain
+from emfit.model.latent.markov import Markov
+from emfit.model.model import Model
+
+
+def check_method(model: Model, method: str | None) -> None:
+    if method is not None:
+        chain_of(model, "--method")
+        if method not in model.latent.methods:
+            raise UsageError(f"There is no method {method!r}. {suggestion(str(method), model.latent.methods)}")
+
+
+def chain_of(model: Model, wanted: str) -> Markov:
+    """The model's Markov chain, without which `wanted` makes no sense."""
+    if not isinstance(model.latent, Markov):
+        raise UsageError(f"{wanted} applies to a {Markov.title}, and this is a {model.latent.title}.")
+    return model.latent
+
+
+def decoded(applied: Applied, method: str | None) -> Iterator[Floats]:
+    """For each chunk, (1 + k) × rows: the labels, then the chances."""
+    check_possible(applied)
+    model = applied.model
+    return (np.vstack(pair) for pair in model.latent.decode(model, applied.read.chunks, method))
+
+
+def labels(applied: Applied, method: str | None) -> Iterator[Ints]:
+    """For each chunk, the labels alone. A Viterbi path needs no chances, which would cost more than it does."""
+    check_possible(applied)
+    model, latent, chunks = applied.model, applied.model.latent, applied.read.chunks
+    if isinstance(latent, Markov) and method in (None, "viterbi"):
+        return chain.viterbi(latent.start, latent.transitions, chunks, model.log_density)
+    return (picks for picks, _ in latent.decode(model, chunks, method))
+
+
+def predicted_rows(applied: Applied, method: str | None) -> Iterator[Table]:
+    fitted = applied.fitted
+    for rows, figures in beside_input(applied, decoded(applied, method)):
+        picks, chances = figures[0], figures[1:]
+        yield table_of([label_column(fitted, picks), *chance_columns(chances), *name_columns(fitted, picks)], rows)
+
+
+def segments(applied: Applied, method: str | None, with_times: bool = True) -> Iterator[Table]:
+    """Runs of one state, from 0 and half-open. A time column gives each its first and last time too."""
+    fitted, names = applied.fitted, arrow.strings(applied.read.sequence_names)
+    skipped = int(applied.drops_first_rows)  # a change belongs to the second of its two rows
+    time, runs = applied.reading.time if with_times else None, _runs(applied, method)
+    # Times are found by reading the input again, so the runs then come as one block.
+    for sequences, starts, ends, states in [np.hstack(list(runs))] if time else runs:
+        times = _times(applied, time, ends - starts) if time else []
+        places = [("start", whole_numbers(starts + skipped)), ("end", whole_numbers(ends + skipped))]
+        sequence = ("sequence", arrow.take(names, sequences))
+        yield table_of([sequence, *places, label_column(fitted, states), *times, *name_columns(fitted, states)])
+
+
+def _times(applied: Applied, column: str, lengths: Ints) -> list[Named]:
+    """As typed, for runs of these lengths that together cover all the rows."""
+    stops = lengths.cumsum()
+    cells = applied.read.cells(np.append(stops - lengths, stops - 1), column)
+    return [("first_time", cells[: len(stops)]), ("last_time", cells[len(stops) :])]
+
+
+def _runs(applied: Applied, method: str | None) -> Iterator[Ints]:
+    """Sequence, start, end and state × runs. A chunk's last run is held back, as the next may continue it."""
+    held, sequence, origin = np.zeros((4, 0), np.int64), -1, 0
+    for chunk, states in zip(applied.read.chunks, labels(applied, method), strict=True):
+        begins = np.append(True, states[1:] != states[:-1])
+        begins[chunk.starts] = True
+        firsts = np.flatnonzero(begins)
+        begun, origins = np.searchsorted(chunk.starts, firsts, "right"), np.append(origin, chunk.offset + chunk.starts)
+        shift = chunk.offset - origins[begun]
+        runs = np.array([sequence + begun, firsts + shift, np.append(firsts[1:], chunk.rows) + shift, states[firsts]])
+        if held.size and (held[[0, 3], 0] == runs[[0, 3], 0]).all():
+            runs[1, 0] = held[1, 0]
+        else:
+            runs = np.hstack([held, runs])
+        yield runs[:, :-1]
+        held, sequence, origin = runs[:, -1:], sequence + len(chunk.starts), origins[-1]
+    yield held

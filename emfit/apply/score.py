@@ -1,0 +1,76 @@
+"""The likelihood of new data."""
+
+from collections.abc import Iterator
+from math import fsum
+
+import numpy as np
+
+from emfit.apply.aligning import beside_input
+from emfit.apply.columns import Table, numbers, table_of
+from emfit.apply.opening import Applied
+from emfit.arrays import Floats
+from emfit.errors import EmfitError
+from emfit.fitting import survey
+from emfit.model.chunks import Chunk, Local
+from emfit.model.statistics import criteria
+from emfit.parallel import ordered_map
+
+
+def totals(applied: Applied) -> dict[str, float]:
+    """The log-likelihood, with the criteria that follow from it."""
+    model, read = applied.model, applied.read
+    if not (n := survey.n_observations(Local(read.chunks), model.columns)):
+        raise EmfitError(f"{read.account.names[0]} has no row with a value in {', '.join(model.columns)}.")
+    log_likelihood = fsum(scores @ weights for scores, weights in _scored(applied))
+    # The fit's own count leaves out what --fix held.
+    return criteria(log_likelihood, n, applied.fitted.report.get("n_parameters", model.n_parameters))
+
+
+def row_scores(applied: Applied) -> Iterator[Floats]:
+    """For each chunk, 1 × rows."""
+    return (scores[None] for scores, _ in _scored(applied))
+
+
+def scored_rows(applied: Applied) -> Iterator[Table]:
+    check_possible(applied)
+    for rows, (scores,) in beside_input(applied, row_scores(applied)):
+        yield table_of([("log_likelihood", numbers(scores))], beside=rows)
+
+
+def check_possible(applied: Applied) -> None:
+    """A pass of its own, so that a fault late in the data comes to light before any result has gone out."""
+    model, chunks = applied.model, applied.read.chunks
+    # Only a density of 0 can make a row impossible, and looking for one costs less than scoring.
+    if not all(ordered_map(lambda chunk: np.isfinite(model.log_density(chunk).sum()), chunks)):
+        for _ in _scored(applied):
+            pass
+
+
+def _scored(applied: Applied) -> Iterator[tuple[Floats, Floats]]:
+    """For each chunk, its rows' log-likelihoods and weights."""
+    model, chunks = applied.model, applied.read.chunks
+    for chunk, scores in zip(chunks, model.latent.row_scores(model, chunks), strict=True):
+        weights, blank = _row_weights(chunk), chunk.cells(model.columns).blank
+        if blank is not None:
+            weights = weights * chunk.by_row(np.where(blank, 0.0, 1.0))
+        scores = scores if weights.all() else np.where(weights > 0, scores, 0.0)
+        if not np.isfinite(scores).all():
+            raise _impossible(applied, chunk.offset + int(np.isfinite(scores).argmin()))
+        yield scores, weights
+
+
+def _row_weights(chunk: Chunk) -> Floats:
+    """Equal rows that were merged share their total weight equally, which leaves every sum as it was."""
+    if chunk.index is None:
+        return chunk.counts
+    return chunk.by_row(chunk.counts / np.bincount(chunk.index, minlength=chunk.entries))
+
+
+def _impossible(applied: Applied, position: int) -> EmfitError:
+    model, read = applied.model, applied.read
+    cells = ", ".join(f"{name} = {read.cell(position, name)[:40]!r}" for name in model.columns[:6])
+    context = " after the rows before it" * model.latent.sequential
+    return EmfitError(
+        f"{read.locate(position)}: the model gives no chance to {cells}{', ...' * (len(model.columns) > 6)}{context}."
+        " Mend the value, mark it missing with --na, or fit a model to data that includes it."
+    )

@@ -1,0 +1,140 @@
+"""A worker's part of the data, and the recipe from which any worker can read it."""
+
+import os
+import pickle
+import weakref
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from emfit.data import Prepared, Reading, Request, Source, expand, prepare
+from emfit.data.sources import STDIN, open_sources
+from emfit.data.store import Budget, ChunkStore, Shelf
+from emfit.errors import EmfitError, UsageError
+from emfit.model.chunks import Chunk, Dataset, Local, Mapped
+from emfit.parallel import threads
+
+Stamp = tuple[int, int]  # a file's size, and a checksum of how it begins
+
+
+def _stamp(path: Path) -> Stamp | None:
+    try:
+        with path.open("rb") as file:
+            return path.stat().st_size, zlib.crc32(file.read(1 << 16))
+    except OSError:
+        return None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    sources: tuple[str, ...]
+    files: tuple[tuple[str, Stamp | None], ...]  # with folders expanded, as the user's machine sees them
+    folder: Path  # that relative paths start from
+    request: Request
+    reading: Reading
+    memory: int | None
+
+    @classmethod
+    def of(cls, sources: Sequence[Source], request: Request, reading: Reading, memory: int | None) -> "Recipe":
+        paths = [os.fspath(source) for source in sources if isinstance(source, str | os.PathLike)]
+        if len(paths) < len(sources) or any(map(_is_stream, paths)):
+            raise UsageError(
+                "--scheduler needs files that the workers can read, not a pipe or data in memory. "
+                "Save it as Parquet or CSV first, or drop --scheduler."
+            )
+        files = tuple((str(file), _stamp(Path(str(file)))) for path in paths for file in expand(path))
+        if not files or not all(stamp for _, stamp in files):
+            with ExitStack() as stack:
+                open_sources(sources, request, reading, stack)  # says what is wrong
+        return cls(tuple(paths), files, Path.cwd(), request, reading, memory)
+
+    def some(self, files: slice) -> "Recipe":
+        return replace(self, sources=tuple(name for name, _ in self.files[files]), files=self.files[files])
+
+    def paths_here(self, worker: str) -> Sequence[str]:
+        """The sources, once it is sure that they mean the same files on this machine."""
+        base = "" if Path.cwd() == self.folder else self.folder
+        paths = [os.path.join(base, source) for source in self.sources]  # noqa: PTH118 (keeps their spelling)
+        for name, stamp in self.files:
+            if (here := _stamp(self.folder / name)) != stamp:
+                raise EmfitError(
+                    f"The worker at {worker} {'sees a different' if here else 'cannot read'} {self.folder / name}. "
+                    "Every worker needs the same files at the same paths, as on a shared drive."
+                )
+        if sum(len(expand(path)) for path in paths) != len(self.files):
+            raise EmfitError(f"The worker at {worker} sees other files in {', '.join(paths)} than this machine does.")
+        return paths
+
+
+def _is_stream(name: str) -> bool:
+    path = Path(name)
+    return name == STDIN or (path.exists() and not (path.is_file() or path.is_dir()))
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """Share `number` of `shares` of a recipe's rows. It is read on first use, and is pickled without its data."""
+
+    recipe: Recipe
+    number: int = 0
+    shares: int = 1
+    _placed: dict[int, list[Chunk]] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shard, (self.recipe, self.number, self.shares)
+
+    def __call__(self, job: bytes) -> Any:
+        with threads(_worker().state.nthreads):
+            return pickle.loads(job)(self)
+
+    @cached_property
+    def read(self) -> Prepared:
+        """All that is known of the recipe's rows, with only this share's chunks."""
+        recipe, worker, kept = self.recipe, _worker(), ExitStack()
+        weakref.finalize(self, kept.close)
+        memory = recipe.memory or (worker.memory_manager.memory_limit or 0) // 2 or None
+        reading = prepare(recipe.paths_here(worker.address), recipe.request, recipe.reading, memory)
+        if self.shares == 1:
+            return kept.enter_context(reading)
+        with reading as whole:
+            shelf = kept.enter_context(closing(Shelf(Budget(memory))))
+            store = ChunkStore(whole.account.columns, shelf)
+            for chunk in share(whole.chunks, self.number, self.shares, recipe.request.sequential):
+                store.append(chunk)
+        account = replace(whole.account, spilled=shelf.spilled)
+        return replace(whole, chunks=store if shelf.spilled else list(store), account=account)
+
+    def data(self, before: int) -> Dataset:
+        """Placed in the whole data, where `before` rows precede the recipe's."""
+        chunks = self.read.chunks
+        if isinstance(chunks, ChunkStore):
+            return Mapped(Local(chunks), lambda chunk: replace(chunk, offset=before + chunk.offset))
+        if before not in self._placed:  # kept, because a chunk in memory remembers work done on it
+            self._placed[before] = [replace(chunk, offset=before + chunk.offset) for chunk in chunks]
+        return Local(self._placed[before])
+
+
+def _worker() -> Any:
+    from distributed import get_worker
+
+    return get_worker()
+
+
+def share(chunks: Sequence[Chunk], number: int, shares: int, sequential: bool) -> Iterator[Chunk]:
+    """One of some even runs of rows, cut between chunks or else between sequences. A run may be empty."""
+    rows = chunks[-1].offset + chunks[-1].rows
+    between = sequential and len(chunks) > 1  # the search takes a lone chunk whole
+    cuts = np.concatenate(
+        [*(chunk.offset + (chunk.starts if between else np.zeros(1, int)) for chunk in chunks), [rows]]
+    )
+    first, stop = (int(cuts[np.abs(cuts - rows * edge / shares).argmin()]) for edge in (number, number + 1))
+    for chunk in chunks:
+        begin, end = max(first - chunk.offset, 0), min(stop - chunk.offset, chunk.rows)
+        if begin < end:
+            yield chunk if end - begin == chunk.rows else chunk.window(begin, end).collapsed()

@@ -1,0 +1,154 @@
+"""Data as the models see it: numbers, in chunks whose statistics add."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from emfit.arrays import Floats, Ints
+from emfit.model.cells import Cells, distinct
+
+Result = TypeVar("Result")
+
+UNLABELLED = -1
+_PROBE = 2048  # rows looked at to see whether collapsing could pay
+
+
+def chunk_rows(columns: int) -> int:
+    """Rows in a chunk. Only the width decides, so that threads and memory never change the order of a sum."""
+    return min(1 << 17, max(1 << 12, (1 << 19) // max(columns, 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Consecutive rows of the data.
+
+    Families see *entries*. An entry is one row, or after `collapsed` all the rows that are equal.
+    """
+
+    columns: tuple[str, ...]
+    values: Floats  # columns × entries, C-contiguous, NaN where missing
+    weights: Floats | None = None  # of each entry; None when all are 1
+    labels: Ints | None = None  # each entry's known component, or UNLABELLED
+    index: Ints | None = None  # each row's entry (uint16); None when entries are rows
+    # The rows at which a sequence begins. Without a 0, the chunk continues the sequence of the one before.
+    starts: Ints = field(default_factory=lambda: np.zeros(1, dtype=np.int64))
+    offset: int = 0  # the position of the first row in the whole data
+
+    @property
+    def entries(self) -> int:
+        return int(self.values.shape[1])
+
+    @property
+    def rows(self) -> int:
+        return self.entries if self.index is None else len(self.index)
+
+    @property
+    def counts(self) -> Floats:
+        """The weights, written out."""
+        return np.ones(self.entries) if self.weights is None else self.weights
+
+    @cached_property
+    def _cells(self) -> dict[tuple[str, ...], Cells]:
+        return {}
+
+    def cells(self, columns: tuple[str, ...]) -> Cells:
+        """The entries of the named columns."""
+        if columns not in self._cells:
+            slots = [self.columns.index(name) for name in columns]
+            adjacent = slots == list(range(slots[0], slots[0] + len(slots)))
+            self._cells[columns] = Cells(self.values[slots[0] : slots[-1] + 1] if adjacent else self.values[slots])
+        return self._cells[columns]
+
+    def by_row(self, table: Floats) -> Floats:
+        """Spread a table whose last axis is entries over the rows."""
+        return table if self.index is None else table[..., self.index]
+
+    def pick(self, entries: Ints | slice) -> "Chunk":
+        """Some of the entries, each as a row of its own."""
+        weights = None if self.weights is None else self.weights[entries]
+        labels = None if self.labels is None else self.labels[entries]
+        return Chunk(self.columns, np.ascontiguousarray(self.values[:, entries]), weights, labels)
+
+    def window(self, first: int, stop: int) -> "Chunk":
+        """The rows from `first` up to `stop`, unweighted, in their sequences."""
+        rows = self.pick(slice(first, stop) if self.index is None else self.index[first:stop])
+        starts = self.starts[(first <= self.starts) & (self.starts < stop)] - first
+        return replace(rows, weights=None, starts=starts, offset=self.offset + first)
+
+    def relabelled(self, order: Ints) -> Self:
+        """For a model whose components have been put in this order."""
+        return (
+            self if self.labels is None else replace(self, labels=np.append(np.argsort(order), UNLABELLED)[self.labels])
+        )
+
+    def collapsed(self) -> Self:
+        """Equal rows as one entry, if that at least halves them: a family then works on few values."""
+        if self.index is not None or not self.entries:
+            return self
+        keys = self.values if self.labels is None else np.vstack([self.values, self.labels])
+        if self.entries > _PROBE and len(distinct(keys[:, :_PROBE])[0]) > 0.9 * _PROBE:
+            return self
+        examples, index = distinct(keys)
+        if 2 * len(examples) > self.entries or len(examples) > np.iinfo(np.uint16).max:
+            return self
+        kept, weights = self.pick(examples), np.bincount(index, self.counts).astype(float)
+        return replace(self, values=kept.values, weights=weights, labels=kept.labels, index=index.astype(np.uint16))
+
+
+def join(chunks: Sequence[Chunk]) -> Chunk:
+    """Chunks whose entries are rows, end to end, each beginning a new sequence."""
+    ends = np.cumsum([0, *(chunk.entries for chunk in chunks)])
+    starts = [np.union1d(chunk.starts, [0]) + end for chunk, end in zip(chunks, ends, strict=False) if chunk.entries]
+    labels = [chunk.labels for chunk in chunks if chunk.labels is not None]
+    weighted = any(chunk.weights is not None for chunk in chunks)
+    return Chunk(
+        chunks[0].columns,
+        np.concatenate([chunk.values for chunk in chunks], axis=1),
+        weights=np.concatenate([chunk.counts for chunk in chunks]) if weighted else None,
+        labels=np.concatenate(labels) if labels else None,
+        starts=np.concatenate(starts or [[0]]).astype(np.int64),
+    )
+
+
+class Dataset(Protocol):
+    """Chunks in shards. A shard holds whole sequences and lives in one process."""
+
+    def collect(self, job: Callable[[Sequence[Chunk]], Result]) -> list[Result]:
+        """Run a job on each shard, where it lives, and give the results in order."""
+
+
+@dataclass(frozen=True)
+class Local:
+    """One shard in this process: a list of chunks, or a store that reads them on demand."""
+
+    chunks: Sequence[Chunk]
+
+    def collect(self, job: Callable[[Sequence[Chunk]], Result]) -> list[Result]:
+        return [job(self.chunks)]
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """A dataset whose chunks are changed as they are read."""
+
+    data: Dataset
+    change: Callable[[Chunk], Chunk]
+
+    def collect(self, job: Callable[[Sequence[Chunk]], Result]) -> list[Result]:
+        change = self.change
+        return self.data.collect(lambda chunks: job(_Changed(chunks, change)))
+
+
+@dataclass(frozen=True)
+class _Changed(Sequence[Chunk]):
+    chunks: Sequence[Chunk]
+    change: Callable[[Chunk], Chunk]
+
+    def __len__(self) -> int:
+        return len(self.chunks)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.change(self.chunks[index])

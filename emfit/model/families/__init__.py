@@ -1,0 +1,25 @@
+"""The distributions that a component can emit. Each module here is one family, found by its file name.
+
+This file imports nothing heavy: `--help` lists the names.
+"""
+
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import TYPE_CHECKING
+
+from emfit.errors import UsageError, suggestion
+
+if TYPE_CHECKING:
+    from emfit.model.families.base.family import Family
+
+NAMES = tuple(module.name for module in iter_modules(__path__) if not module.ispkg)
+# Which a spelling checker would take for some other family, or for none.
+_OTHER_NAMES = {"normal": "gaussian", "norm": "gaussian", "student": "t", "multinomial": "categorical"}
+
+
+def family_named(name: str) -> "type[Family]":
+    if name.lower() not in NAMES:
+        meant = _OTHER_NAMES.get(name.lower().replace("_", "").replace("-", ""), name)
+        raise UsageError(f"There is no family {name!r}. {suggestion(meant, NAMES)}")
+    family: type[Family] = import_module(f"{__name__}.{name.lower()}").FAMILY
+    return family

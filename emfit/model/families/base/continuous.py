@@ -1,0 +1,118 @@
+"""Continuous families of one column. None may win by shrinking a component onto tied or rounded values."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from emfit.arrays import Bools, Floats, Ints
+from emfit.errors import Notice
+from emfit.model.cells import Cells
+from emfit.model.families.base import rounding
+from emfit.model.families.base.soundness import thin
+from emfit.model.families.base.univariate import Univariate, moments
+from emfit.model.families.base.whitening import Whitening
+
+ABOVE_ZERO = "numbers above 0 (for an exact 0, such as a step without movement, give --na 0 or put a small value)"
+
+_AT_FLOOR = 1.01
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Continuous(Univariate):
+    """A narrow component is a bell at its `peak`, whose standard deviation is `stretch` / √`sharpness`."""
+
+    ends: ClassVar[tuple[float, float]] = (0.0, np.inf)  # of the support
+    sharpest: ClassVar[float] = 1e20  # beyond this, an M-step would be lost in floating-point rounding
+
+    floor: float = 1e-300  # the least standard deviation
+    masses: tuple[float, ...] = ()  # the column's point masses
+
+    @property
+    @abstractmethod
+    def peaks(self) -> Floats:
+        """(..., k), in the data's units."""
+
+    @property
+    @abstractmethod
+    def sharpness(self) -> Floats:
+        """(..., k): one over the variance, on the scale of `straightened`."""
+
+    def straightened(self, x: Floats) -> Floats:
+        """On a scale where a component's width does not depend on its place."""
+        return np.log(x)
+
+    def stretch(self, x: Floats) -> Floats:
+        """The data's units in one unit of that scale."""
+        return x
+
+    def ceiling(self, peaks: Floats) -> Floats:
+        """The sharpness at which components with these peaks are as narrow as the column's rounding."""
+        stretch = self.stretch(peaks)
+        narrowest = np.maximum(self.floor, stretch / np.sqrt(self.sharpest))
+        return np.asarray(np.maximum(stretch / narrowest, 1.0) ** 2)
+
+    def allowance(self, peaks: Floats) -> Floats:
+        """The M-step's bound. The ceiling moves with the peak, but must not push: the likelihood would fall."""
+        return np.maximum(self.ceiling(peaks), self.sharpness)
+
+    @property
+    def overshoot(self) -> Floats:
+        """The factor, from 1 up, by which each component is too sharp."""
+        return np.maximum(self.sharpness / self.ceiling(self.peaks), 1.0)
+
+    @classmethod
+    def redundant(cls, cells: Cells) -> dict[int, Floats]:
+        return rounding.linear_dependencies(cells)
+
+    def calibrated(self, cells: Cells, weights: Floats) -> Self:
+        """The floor is the spread of rounding, but never so high as to bind on the data as a whole."""
+        column = cells.values[0]
+        seen = rounding.observed(column)
+        # A value close to an end of the support shows that the rounding is at least that fine there.
+        margins = np.minimum(seen - self.ends[0], self.ends[1] - seen)
+        floor = margins[margins > 0].min(initial=rounding.step(column)) / np.sqrt(12)
+        spread = np.sqrt(moments(seen, weights[~np.isnan(column)])[1]) if len(seen) else 0.0
+        masses = tuple(rounding.point_masses(column, weights).tolist())
+        return replace(self, floor=float(min(floor, spread / 10 or floor)), masses=masses)
+
+    def features(self, cells: Cells) -> Floats:
+        return self.straightened(cells.values)
+
+    def _at_floor(self) -> Bools:
+        return self.sharpness * _AT_FLOOR >= self.ceiling(self.peaks)
+
+    def _on_masses(self) -> Bools:
+        """(..., k, masses): where a component has shrunk onto one."""
+        widths = self.stretch(self.peaks) / np.sqrt(np.maximum(self.sharpness, 1.0))
+        near = np.abs(self.apart(self.peaks[..., None], np.array(self.masses))) <= _AT_FLOOR * widths[..., None]
+        return np.asarray(near & self._at_floor()[..., None])
+
+    def apart(self, x: Floats, origin: Floats) -> Floats:
+        return x - origin
+
+    def collapsed(self, sizes: Floats) -> Bools:
+        spreads = 1 / np.maximum(self.sharpness, 1e-2)[..., None, None]
+        bells = Whitening(self.straightened(self.peaks)[..., None], spreads, diagonal=True)
+        narrow = self._at_floor() | thin(bells, spreads, sizes)
+        return np.asarray((sizes < 1.9) | (narrow & ~self._on_masses().any(axis=-1)))
+
+    def notices(self, noun: str) -> list[Notice]:
+        return [
+            rounding.point_mass_notice(noun, component, self.masses[mass], self.columns[0], "spread")
+            for component, mass in np.argwhere(self._on_masses())
+        ]
+
+    @property
+    def centres(self) -> Floats:
+        return self.peaks[:, None]
+
+    def sample(self, components: Ints, rng: np.random.Generator) -> Floats:
+        """A draw may round onto an end of the support, where it could not be scored."""
+        low, high = self.ends
+        return np.clip(super().sample(components, rng), low + 1e-300, np.nextafter(high, low))
+
+
+def is_positive(x: Floats) -> Bools:
+    return x > 0

@@ -1,0 +1,188 @@
+"""What the Gaussian and the t share: a mean and a matrix for each component, over any number of columns."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from emfit.arrays import Bools, Floats, Ints, ratio
+from emfit.errors import EmfitError, Notice
+from emfit.limits import MAX_FULL_COLUMNS, MAX_MATRIX_CELLS
+from emfit.model.cells import Cells
+from emfit.model.families.base import rounding
+from emfit.model.families.base.covariance import Structure, headroom, lift, structure_named, variances
+from emfit.model.families.base.family import Family
+from emfit.model.families.base.soundness import overfitted, thin
+from emfit.model.families.base.whitening import Whitening
+from emfit.model.parameters import FREE, parameter, setting
+
+_AT_FLOOR = 1.01
+_SIMPLER = "Use --covariance diag, or fewer --columns."
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Elliptical(Family):
+    joint = True
+    matrix_name: ClassVar[str]  # of the subclass's (k, d, d) parameter
+
+    covariance: str = setting("full")
+    means: Floats = parameter(FREE, "k d")
+    floor: Floats | None = None  # each column's least variance
+    masses: tuple[Floats, ...] = ()  # each column's point masses
+
+    @property
+    def matrices(self) -> Floats:
+        matrices: Floats = getattr(self, self.matrix_name)
+        return matrices
+
+    @property
+    def structure(self) -> Structure:
+        return structure_named(self.covariance)
+
+    @cached_property
+    def whitening(self) -> Whitening:
+        return Whitening(self.means, self.matrices, self.structure.diagonal or len(self.columns) == 1)
+
+    @property
+    def _floor(self) -> Floats:
+        return np.full(len(self.columns), 1e-150) if self.floor is None else self.floor
+
+    def _with_matrices(self, matrices: Floats, **others: Floats) -> Self:
+        return self.updated(**{self.matrix_name: matrices}, **others)
+
+    @classmethod
+    def redundant(cls, cells: Cells) -> dict[int, Floats]:
+        return rounding.linear_dependencies(cells)
+
+    @classmethod
+    def guess(cls, cells: Cells, weights: Floats, **fields: Any) -> Self:
+        means, spreads = _moments(cells, weights)
+        fields[cls.matrix_name] = np.diag(spreads)[None]
+        return cls(means=means[None], **fields)
+
+    def calibrated(self, cells: Cells, weights: Floats) -> Self:
+        """The floor is the variance of rounding, but never so high as to bind on the data as a whole."""
+        steps = np.array([rounding.step(column) for column in cells.values])
+        means, spreads = _moments(cells, weights)
+        standard = np.nan_to_num((cells.values - means[:, None]) / np.sqrt(spreads)[:, None])
+        thinnest = 1.0
+        if not self.structure.diagonal and standard.shape[1] > len(steps):
+            thinnest = np.linalg.eigvalsh(standard * weights @ standard.T / weights.sum())[0]
+        # Finer than this, a collapsing component would be lost in the rounding of its own mean.
+        floor = np.maximum(np.minimum(steps**2 / 12, spreads * max(thinnest, 1e-12) / 100), np.spacing(means) ** 2)
+        masses = tuple(rounding.point_masses(column, weights) for column in cells.values)
+        return replace(self, floor=floor, masses=masses)
+
+    @classmethod
+    def refusal(cls, k: int, rows: float, **fields: Any) -> str | None:
+        d, structure = len(fields["columns"]), structure_named(fields.get("covariance", "full"))
+        if not structure.diagonal and d > MAX_FULL_COLUMNS:
+            return f"{d:,} columns are past the limit of {MAX_FULL_COLUMNS:,} for this covariance. {_SIMPLER}"
+        if k * d * d > MAX_MATRIX_CELLS:
+            return (
+                f"{k} matrices of {d:,} × {d:,} are past the limit of {MAX_MATRIX_CELLS:,} numbers. Use fewer columns."
+            )
+        if not structure.diagonal and 1 < d >= rows:
+            return f"{rows:g} rows cannot determine the covariances of {d} columns. {_SIMPLER}"
+        return None
+
+    def problem(self) -> str | None:
+        try:
+            structure_named(str(self.covariance))
+        except EmfitError as error:
+            return f"covariance: {error}"
+        if self._departs(self.conformed().matrices, 1e-2):
+            return f"{self.matrix_name} do not have the structure {self.covariance!r} that covariance names"
+        return None
+
+    def conformed(self) -> Self:
+        nearest = self.structure.estimate(self.matrices, np.ones(self.k), self.matrices, self._floor)
+        return self._with_matrices(nearest) if self._departs(nearest, 1e-9) else self
+
+    def _departs(self, matrices: Floats, by: float) -> bool:
+        sd = np.sqrt(variances(self.matrices))
+        return bool((np.abs(matrices - self.matrices) > by * sd[..., None] * sd[..., None, :]).any())
+
+    def count(self, name: str) -> int:
+        return self.structure.count(self.k, len(self.columns)) if name == self.matrix_name else super().count(name)
+
+    def unit(self, name: str) -> Floats | float:
+        sd = np.sqrt(variances(self.matrices))
+        return {"means": sd, self.matrix_name: sd[..., None]}.get(name, 1.0)
+
+    def clamped(self) -> Self:
+        return self._with_matrices(lift(self.matrices, self._floor))
+
+    def relocated(self, sizes: Floats, pull: Floats, sums: Floats, scatter: Floats) -> Self:
+        """The M-step for means and matrices, from sums centred on the current means.
+
+        `pull` is the total weight behind `sums`, which for a Gaussian is `sizes`.
+        """
+        shift = np.zeros_like(sums) if "means" in self.fixed else ratio(sums, pull[..., None])
+        if self.matrix_name in self.fixed:
+            return self.updated(means=self.means + shift)
+        scatter = scatter - pull[..., None, None] * (shift[..., None] * shift[..., None, :])
+        matrices = self.structure.estimate(scatter, sizes, self.matrices, self._floor)
+        return self._with_matrices((matrices + matrices.mT) / 2, means=self.means + shift)
+
+    def location_gradient(self, sizes: Floats, sums: Floats, scatter: Floats) -> dict[str, Floats]:
+        precision = self.whitening.precisions
+        excess = precision @ scatter @ precision - sizes[..., None, None] * precision
+        return {"means": (precision @ sums[..., None])[..., 0], self.matrix_name: excess / 2}
+
+    def _on_masses(self) -> Bools:
+        """(..., k, d): where a component has shrunk onto one of its column's point masses."""
+        sitting = np.zeros(self.means.shape, dtype=bool)
+        for j, masses in enumerate(self.masses):
+            near = np.abs(self.means[..., j, None] - masses) <= np.sqrt(self._floor[j])
+            sitting[..., j] = near.any(axis=-1) & (self.matrices[..., j, j] <= _AT_FLOOR * self._floor[j])
+        return sitting
+
+    def collapsed(self, sizes: Floats) -> Bools:
+        d, sitting = len(self.columns), self._on_masses()
+        # A real point mass is excused: its column is given a roomy variance, and the others are judged.
+        roomy = np.maximum(variances(self.matrices).max(axis=-2, keepdims=True), 4 * self._floor)
+        excused = sitting[..., None] | sitting[..., None, :]
+        matrices = np.where(excused, (sitting * roomy)[..., None] * np.eye(d), self.matrices)
+        too_few = sizes < self.structure.fewest_rows(d) - 0.1
+        if not (self.structure.diagonal or self.structure.tied):
+            too_few |= overfitted(self.whitening, sizes)
+        at_floor = headroom(matrices, self._floor) <= _AT_FLOOR
+        return np.asarray(too_few | at_floor | thin(self.whitening, matrices, sizes))
+
+    def notices(self, noun: str) -> list[Notice]:
+        return [
+            rounding.point_mass_notice(noun, component, self._mass(component, j), self.columns[j], "variance there")
+            for component, j in np.argwhere(self._on_masses())
+        ]
+
+    def _mass(self, component: int, column: int) -> float:
+        masses = self.masses[column]
+        return float(masses[np.abs(masses - self.means[component, column]).argmin()])
+
+    @property
+    def centres(self) -> Floats:
+        return self.means
+
+    def normal_deviations(self, components: Ints, rng: np.random.Generator) -> Floats:
+        """Columns × rows of normal draws about 0, each with its component's matrix."""
+        draws = rng.standard_normal((len(components), len(self.columns)))
+        for component, factor in enumerate(np.linalg.cholesky(self.matrices)):
+            draws[components == component] @= factor.T
+        return draws.T
+
+    def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
+        conditional = self.means[..., None] + self.whitening.deviations(cells).centred
+        return np.where(np.isnan(cells.values), np.einsum("kdn,kn->dn", conditional, responsibilities), cells.values)
+
+
+def _moments(cells: Cells, weights: Floats) -> tuple[Floats, Floats]:
+    """Each column's mean, and its variance or, if it has none, that of its rounding."""
+    shares = ~np.isnan(cells.values) * weights
+    shares = ratio(shares, shares.sum(axis=1, keepdims=True))
+    means = np.nansum(shares * cells.values, axis=1)
+    spreads = np.nansum(shares * (cells.values - means[:, None]) ** 2, axis=1)
+    for j in np.flatnonzero(spreads == 0):
+        spreads[j] = rounding.step(cells.values[j]) ** 2 / 12
+    return means, spreads

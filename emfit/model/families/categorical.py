@@ -1,0 +1,95 @@
+"""One of a fixed set of symbols."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from emfit.arrays import Floats, Ints, log, ratio
+from emfit.model.cells import Cells
+from emfit.model.families.base.family import Family
+from emfit.model.parameters import SIMPLEX, Fraction, parameter, setting
+from emfit.model.statistics import Sums
+
+_MOST_FEATURES = 32
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Categorical(Family):
+    name = "categorical"
+    symbolic = True
+    discrete = True
+    support = "any symbol"
+
+    symbols: tuple[str, ...] = setting()
+    probabilities: Floats = parameter(SIMPLEX, "k symbols")
+
+    @classmethod
+    def guess(cls, cells: Cells, weights: Floats, **fields: Any) -> Self:
+        count = len(fields["symbols"])
+        return cls(probabilities=np.full((1, count), 1 / count), **fields)
+
+    def problem(self) -> str | None:
+        texts = isinstance(self.symbols, tuple) and all(isinstance(symbol, str) for symbol in self.symbols)
+        if not texts or len(set(self.symbols)) < len(self.symbols):
+            return "symbols must be a list of distinct strings"
+        return super().problem()
+
+    def _codes(self, cells: Cells) -> Ints:
+        """A missing cell gets the code after the last symbol's."""
+        values = cells.values[0]
+        return (values if cells.blank is None else np.where(cells.blank, len(self.symbols), values)).astype(np.intp)
+
+    def features(self, cells: Cells) -> Floats:
+        count = len(self.symbols)
+        # Random directions keep many symbols about equally far apart, in few coordinates.
+        corners = np.eye(count) if count <= _MOST_FEATURES else np.random.default_rng(0).random((_MOST_FEATURES, count))
+        return np.column_stack([corners, np.full(len(corners), np.nan)])[:, self._codes(cells)]
+
+    def log_density(self, cells: Cells) -> Floats:
+        table = np.zeros((*self.shape, len(self.symbols) + 1))
+        table[..., :-1] = log(self.probabilities)
+        return np.take(table, self._codes(cells), axis=-1)
+
+    def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
+        codes, count = self._codes(cells), len(self.symbols)
+        if count <= _MOST_FEATURES:
+            return (responsibilities @ (codes == np.arange(count)[:, None]).astype(float).T,)
+        tallies = [np.bincount(codes, row, count + 1)[:-1] for row in responsibilities.reshape(-1, len(codes))]
+        return (np.reshape(tallies, self.probabilities.shape),)
+
+    def maximize(self, sums: Sums) -> Self:
+        return self.updated(probabilities=SIMPLEX.estimate(sums[0], self.probabilities))
+
+    def fractions(self, sums: Sums) -> dict[str, Fraction]:
+        return {"probabilities": Fraction("Σ r at x / Σ r", sums[0], sums[0].sum(axis=-1, keepdims=True))}
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        return {"probabilities": ratio(sums[0], self.probabilities)}
+
+    @property
+    def outcomes(self) -> float:
+        return len(self.symbols)
+
+    @property
+    def centres(self) -> None:
+        return None
+
+    def marginal(self, column: int, cells: Cells | None = None) -> None:
+        return None
+
+    def sample(self, components: Ints, rng: np.random.Generator) -> Floats:
+        drawn = np.empty((1, len(components)))
+        for component, chances in enumerate(self.probabilities):
+            rows = components == component
+            drawn[0, rows] = rng.choice(len(chances), size=rows.sum(), p=chances / chances.sum())
+        return drawn
+
+    def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
+        filled = cells.values.copy()
+        if cells.blank is not None:
+            filled[0, cells.blank] = (self.probabilities.T @ responsibilities[:, cells.blank]).argmax(axis=0)
+        return filled
+
+
+FAMILY = Categorical

@@ -1,0 +1,71 @@
+"""Waiting times without memory."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from emfit.arrays import Bools, Floats, ratio
+from emfit.model.cells import Cells
+from emfit.model.families.base.continuous import Continuous
+from emfit.model.parameters import POSITIVE, Fraction, parameter
+from emfit.model.statistics import Sums
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Exponential(Continuous):
+    """The mean is also the standard deviation, so a component can collapse only onto 0."""
+
+    name = "exponential"
+    fears_outliers = True
+    support = "numbers from 0 up"
+
+    rates: Floats = parameter(POSITIVE)
+
+    @staticmethod
+    def allows(x: Floats) -> Bools:
+        return x >= 0
+
+    @classmethod
+    def rough(cls, x: Floats, weights: Floats) -> dict[str, float]:
+        return {"rates": 1 / (np.average(x, weights=weights) or 1.0)}
+
+    def features(self, cells: Cells) -> Floats:
+        return np.cbrt(cells.values)  # nearly normal, and unlike the log it takes 0
+
+    def log_pdf(self, x: Floats) -> Floats:
+        rates = self.rates[..., None]
+        return np.asarray(np.log(rates) - rates * x)
+
+    def sums(self, x: Floats, responsibilities: Floats) -> Sums:
+        return responsibilities.sum(axis=-1), responsibilities @ x
+
+    def maximize(self, sums: Sums) -> Self:
+        sizes, totals = sums
+        return self.updated(rates=1 / np.maximum(ratio(totals, sizes, self.peaks), self.floor))
+
+    def fractions(self, sums: Sums) -> dict[str, Fraction]:
+        return {"rates": Fraction("Σ r / Σ r·x", *sums)}
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        sizes, totals = sums
+        return {"rates": sizes / self.rates - totals}
+
+    def clamped(self) -> Self:
+        return self.updated(rates=np.minimum(self.rates, 1 / self.floor))
+
+    @property
+    def peaks(self) -> Floats:
+        return 1 / self.rates
+
+    @property
+    def sharpness(self) -> Floats:
+        return np.ones(self.shape)
+
+    def distribution(self) -> Any:
+        from scipy import stats
+
+        return stats.expon(scale=self.centres)
+
+
+FAMILY = Exponential

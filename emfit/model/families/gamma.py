@@ -1,0 +1,80 @@
+"""Positive amounts with a long right tail, such as step lengths."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import digamma
+
+from emfit.arrays import TINY, Floats, ratio
+from emfit.model.families.base.continuous import ABOVE_ZERO, Continuous, is_positive
+from emfit.model.families.base.roots import summit
+from emfit.model.families.base.special import digamma_gap, excess, gamma_constant
+from emfit.model.families.base.univariate import moments
+from emfit.model.parameters import POSITIVE, parameter
+from emfit.model.statistics import Sums
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Gamma(Continuous):
+    name = "gamma"
+    fears_outliers = True
+    support = ABOVE_ZERO
+    allows = staticmethod(is_positive)
+
+    shapes: Floats = parameter(POSITIVE)
+    scales: Floats = parameter(POSITIVE)
+
+    @classmethod
+    def rough(cls, x: Floats, weights: Floats) -> dict[str, float]:
+        mean, variance = moments(x, weights)
+        shape = min(mean**2 / variance, 1.0) if variance else 1.0
+        return {"shapes": shape, "scales": mean / shape}
+
+    def log_pdf(self, x: Floats) -> Floats:
+        shapes = self.shapes[..., None]
+        return np.asarray(gamma_constant(shapes) - shapes * excess(x / self.peaks[..., None]) - np.log(x))
+
+    def sums(self, x: Floats, responsibilities: Floats) -> Sums:
+        """Of the values as multiples of the current means, so that a narrow component costs no digits."""
+        spreads = np.vecdot(responsibilities, excess(x / self.peaks[..., None]))
+        return responsibilities.sum(axis=-1), responsibilities @ x / self.peaks, spreads
+
+    def maximize(self, sums: Sums) -> Self:
+        sizes, multiples, spreads = sums
+        growth, spread = ratio(multiples, sizes, 1.0), ratio(spreads, sizes, digamma_gap(self.shapes))
+        means, shapes = growth * self.peaks, self.shapes
+        if "scales" in self.fixed:
+            target = np.log(shapes) + growth - 1 - spread
+            return self.updated(shapes=summit(lambda a: target - digamma(a), np.exp(target) + 0.5, TINY, np.inf))
+        if "shapes" not in self.fixed:
+            gap = np.maximum(spread - excess(growth), TINY)
+            shapes = summit(lambda a: np.log(digamma_gap(a) / gap), 0.5 / gap, TINY, self.allowance(means))
+        return self.updated(shapes=shapes, scales=means / shapes)
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        sizes, multiples, spreads = sums
+        return {
+            "shapes": sizes * digamma_gap(self.shapes) + (multiples - sizes) - spreads,
+            "scales": (multiples - sizes) * self.shapes / self.scales,
+        }
+
+    def clamped(self) -> Self:
+        over = 1.0 if self.fixed else self.overshoot
+        return self.updated(shapes=self.shapes / over, scales=self.scales * over)
+
+    @property
+    def peaks(self) -> Floats:
+        return self.shapes * self.scales
+
+    @property
+    def sharpness(self) -> Floats:
+        return self.shapes
+
+    def distribution(self) -> Any:
+        from scipy import stats
+
+        return stats.gamma(self.shapes[:, None], scale=self.scales[:, None])
+
+
+FAMILY = Gamma

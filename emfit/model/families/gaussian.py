@@ -1,0 +1,114 @@
+"""The multivariate normal."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from emfit.arrays import Floats, Ints
+from emfit.model.cells import Cells
+from emfit.model.families.base.covariance import variances
+from emfit.model.families.base.elliptical import Elliptical
+from emfit.model.parameters import POSITIVE_DEFINITE, Fraction, parameter
+from emfit.model.statistics import Sums
+
+# Below this many cells × components, a whole fit in NumPy takes less time than loading numba.
+_COMPILED_FROM = 25_000
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Gaussian(Elliptical):
+    name = "gaussian"
+    matrix_name = "covariances"
+    fears_outliers = True
+
+    covariances: Floats = parameter(POSITIVE_DEFINITE, "k d d")
+
+    def _compiled(self, cells: Cells) -> bool:
+        return cells.values.size * self.k >= _COMPILED_FROM
+
+    def _as_batch(self, array: Floats) -> Floats:
+        """With exactly one batch axis, as the kernels want."""
+        return np.ascontiguousarray(array.reshape(-1, *array.shape[len(self.shape) - 1 :]))
+
+    def _unbatched(self, *arrays: Floats) -> list[Floats]:
+        return [array.reshape(self.shape[:-1] + array.shape[1:]) for array in arrays]
+
+    def log_density(self, cells: Cells) -> Floats:
+        whitening = self.whitening
+        if self._compiled(cells) and cells.whole_rows is not None:
+            from emfit.kernels.gaussian import log_densities
+
+            means, whiteners = self._as_batch(self.means), self._as_batch(whitening.whiteners)
+            table = self._unbatched(log_densities(cells.whole_rows, means, whiteners, diagonal=whitening.diagonal))[0]
+            return table if cells.blank is None else np.where(cells.blank, 0.0, table)
+        deviations = whitening.deviations(cells)
+        table = whitening.squared_distances(deviations)
+        table += deviations.log_determinants + deviations.dimensions * np.log(2 * np.pi)
+        table *= -0.5
+        return table
+
+    def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
+        """Sizes, sums and sums of squares, centred on the current means so that a large offset costs no digits."""
+        if cells.blank is not None:
+            responsibilities = responsibilities * ~cells.blank
+        if self._compiled(cells) and cells.whole_rows is not None:
+            from emfit.kernels.gaussian import moments
+
+            shares, means = self._as_batch(responsibilities), self._as_batch(self.means)
+            return tuple(self._unbatched(*moments(cells.whole_rows, shares, means, diagonal=self.whitening.diagonal)))
+        sums, scatter = self.whitening.deviations(cells).moments(responsibilities, responsibilities)
+        return responsibilities.sum(axis=-1), sums, scatter
+
+    def fused_mixture_pass(
+        self, cells: Cells, weights: Floats | None, log_weights: Floats
+    ) -> tuple[Floats, Floats, Sums] | None:
+        if not self._compiled(cells):
+            return None
+        from emfit.kernels.gaussian import mixture_pass
+
+        log_weights, means, whiteners = map(self._as_batch, (log_weights, self.means, self.whitening.whiteners))
+        form = {"diagonal": self.whitening.diagonal, "tied": self.structure.tied, "gaps": cells.missing is not None}
+        batched = mixture_pass(cells.values, weights, log_weights, means, whiteners, **form)
+        log_likelihood, *sums = self._unbatched(*batched)
+        return log_likelihood, sums[0], tuple(sums)
+
+    def maximize(self, sums: Sums) -> Self:
+        return self.relocated(sums[0], *sums)
+
+    def fractions(self, sums: Sums) -> dict[str, Fraction]:
+        sizes, totals, scatter = sums[0][:, None], sums[1], sums[2]
+        shift = self.maximize(sums).means - self.means
+        squares, behind = scatter - totals[:, :, None] * shift[:, None, :], sizes[:, None]
+        if self.structure.tied:
+            spread = Fraction("ΣΣ r·(x−mean)² / n", squares.sum(axis=0), behind.sum())
+        else:
+            spread = Fraction("Σ r·(x−mean)² / Σ r", squares, behind)
+        return {"means": Fraction("Σ r·x / Σ r", totals + sizes * self.means, sizes), "covariances": spread}
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        return self.location_gradient(*sums)
+
+    def surprise(self, cells: Cells, owners: Ints, sizes: Floats) -> Floats:
+        deviations, rows, n = self.whitening.deviations(cells), np.arange(len(owners)), sizes[owners]
+        squares, d = self.whitening.squared_distances(deviations)[owners, rows], np.maximum(deviations.dimensions, 1)
+        # A row inflates its own component. Without it, its distance follows an F law (Hotelling), ...
+        spare = np.maximum(n - d - 1, 1)
+        f = spare / d * squares / np.maximum(n - 1 - squares, 1e-9 * n + 1e-9)
+        # ... which Paulson's approximation turns into normal deviations.
+        a, b, root = 2 / (9 * d), 2 / (9 * spare), np.cbrt(f)
+        normal = ((1 - b) * root - (1 - a)) / np.sqrt(b * root**2 + a)
+        offsets = np.abs(deviations.centred[owners, :, rows]) / np.sqrt(variances(self.covariances))[owners]
+        blamed = np.where(np.isnan(cells.values), -1, offsets.T).argmax(axis=0)
+        return np.asarray((np.arange(len(self.columns))[:, None] == blamed) * normal)
+
+    def marginal(self, column: int, cells: Cells | None = None) -> Any:
+        from scipy import stats
+
+        return stats.norm(self.means[:, [column]], np.sqrt(self.covariances[:, column, [column]]))
+
+    def sample(self, components: Ints, rng: np.random.Generator) -> Floats:
+        return self.means[components].T + self.normal_deviations(components, rng)
+
+
+FAMILY = Gaussian

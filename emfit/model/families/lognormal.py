@@ -1,0 +1,77 @@
+"""Positive amounts whose logs are normal."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from emfit.arrays import Floats, ratio
+from emfit.model.families.base.continuous import ABOVE_ZERO, Continuous, is_positive
+from emfit.model.families.base.univariate import moments
+from emfit.model.parameters import FREE, POSITIVE, parameter
+from emfit.model.statistics import Sums
+
+_LARGEST_LOG = 700.0  # whose exponential is a finite float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Lognormal(Continuous):
+    name = "lognormal"
+    fears_outliers = True
+    support = ABOVE_ZERO
+    allows = staticmethod(is_positive)
+
+    log_means: Floats = parameter(FREE)
+    log_sds: Floats = parameter(POSITIVE)
+
+    @classmethod
+    def rough(cls, x: Floats, weights: Floats) -> dict[str, float]:
+        mean, variance = moments(np.log(x), weights)
+        return {"log_means": mean, "log_sds": np.sqrt(variance) or 1.0}
+
+    def log_pdf(self, x: Floats) -> Floats:
+        logs, sds = np.log(x), self.log_sds[..., None]
+        standard = (logs - self.log_means[..., None]) / sds
+        return np.asarray(-0.5 * standard**2 - np.log(sds * np.sqrt(2 * np.pi)) - logs)
+
+    def sums(self, x: Floats, responsibilities: Floats) -> Sums:
+        centred = np.log(x) - self.log_means[..., None]
+        pulls = centred * responsibilities
+        return responsibilities.sum(axis=-1), pulls.sum(axis=-1), np.vecdot(pulls, centred)
+
+    def maximize(self, sums: Sums) -> Self:
+        sizes, offsets, squares = sums
+        shift = 0.0 if "log_means" in self.fixed else ratio(offsets, sizes)
+        moved = self.updated(log_means=self.log_means + shift)
+        variances = np.maximum(ratio(squares, sizes, self.log_sds**2) - shift**2, 1 / self.allowance(moved.peaks))
+        return moved.updated(log_sds=np.sqrt(variances))
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        sizes, offsets, squares = sums
+        return {"log_means": offsets * self.sharpness, "log_sds": (squares * self.sharpness - sizes) / self.log_sds}
+
+    def unit(self, name: str) -> Floats | float:
+        return self.log_sds if name == "log_means" else 1.0
+
+    def clamped(self) -> Self:
+        return self.updated(log_sds=self.log_sds * np.sqrt(self.overshoot))
+
+    @property
+    def peaks(self) -> Floats:
+        return np.exp(np.clip(self.log_means, -_LARGEST_LOG, _LARGEST_LOG))
+
+    @property
+    def sharpness(self) -> Floats:
+        return self.log_sds**-2
+
+    @property
+    def centres(self) -> Floats:
+        return np.exp(np.minimum(self.log_means + self.log_sds**2 / 2, _LARGEST_LOG))[:, None]
+
+    def distribution(self) -> Any:
+        from scipy import stats
+
+        return stats.lognorm(self.log_sds[:, None], scale=self.peaks[:, None])
+
+
+FAMILY = Lognormal

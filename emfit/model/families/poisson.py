@@ -1,0 +1,61 @@
+"""Counts of events."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from emfit.arrays import TINY, Floats, ratio
+from emfit.model.cells import Cells
+from emfit.model.families.base.special import log_poisson
+from emfit.model.families.base.univariate import Univariate, is_count
+from emfit.model.parameters import NON_NEGATIVE, Fraction, parameter
+from emfit.model.statistics import Sums
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Poisson(Univariate):
+    name = "poisson"
+    discrete = True
+    fears_outliers = True
+    support = "whole numbers from 0 up"
+    allows = staticmethod(is_count)
+
+    rates: Floats = parameter(NON_NEGATIVE)
+
+    @classmethod
+    def rough(cls, x: Floats, weights: Floats) -> dict[str, float]:
+        return {"rates": max(np.average(x, weights=weights), TINY)}
+
+    def features(self, cells: Cells) -> Floats:
+        return np.sqrt(cells.values)
+
+    def log_pdf(self, x: Floats) -> Floats:
+        return log_poisson(x, self.rates[..., None])
+
+    def sums(self, x: Floats, responsibilities: Floats) -> Sums:
+        return responsibilities.sum(axis=-1), responsibilities @ x
+
+    def maximize(self, sums: Sums) -> Self:
+        sizes, events = sums
+        return self.updated(rates=np.maximum(ratio(events, sizes, self.rates), TINY))
+
+    def fractions(self, sums: Sums) -> dict[str, Fraction]:
+        sizes, events = sums
+        return {"rates": Fraction("Σ r·x / Σ r", events, sizes)}
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        sizes, events = sums
+        return {"rates": ratio(events, self.rates) - sizes}
+
+    @property
+    def centres(self) -> Floats:
+        return self.rates[:, None]
+
+    def distribution(self) -> Any:
+        from scipy import stats
+
+        return stats.poisson(self.rates[:, None])
+
+
+FAMILY = Poisson

@@ -1,0 +1,96 @@
+"""Student's t: like the Gaussian, with tails heavy enough to shrug off wild values."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import digamma, gammaln, zeta
+
+from emfit.arrays import Floats, Ints, ratio
+from emfit.model.cells import Cells
+from emfit.model.families.base.elliptical import Elliptical
+from emfit.model.parameters import POSITIVE, POSITIVE_DEFINITE, parameter
+from emfit.model.statistics import Sums
+
+_FEWEST_DF, _MOST_DF = 0.5, 1000.0
+_FIRST_DF = 10.0
+_LONGEST_STEP = 0.5  # in log df
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StudentT(Elliptical):
+    """Means and scales take the EM step that weights each row by its expected precision.
+
+    That step would move a large df by almost nothing. So df takes a short Newton step on the t likelihood itself.
+    """
+
+    name = "t"
+    matrix_name = "scales"
+
+    scales: Floats = parameter(POSITIVE_DEFINITE, "k d d")
+    df: Floats = parameter(POSITIVE)
+
+    @classmethod
+    def guess(cls, cells: Cells, weights: Floats, **fields: Any) -> Self:
+        return super().guess(cells, weights, df=np.array([_FIRST_DF]), **fields)
+
+    def _halves(self, dimensions: Floats | int) -> tuple[Floats, Ints]:
+        """(df + d) / 2 for each number d of observed cells that occurs, and which of them each row has."""
+        counts, kinds = np.unique(np.atleast_1d(dimensions), return_inverse=True)
+        return (self.df[..., None] + counts) / 2, kinds
+
+    def log_density(self, cells: Cells) -> Floats:
+        deviations, df = self.whitening.deviations(cells), self.df[..., None]
+        halves, kinds = self._halves(deviations.dimensions)
+        table = np.log1p(self.whitening.squared_distances(deviations) / df)
+        table *= -halves[..., kinds]
+        spread = deviations.log_determinants + deviations.dimensions * np.log(np.pi * df)
+        table += (gammaln(halves) - gammaln(df / 2))[..., kinds] - spread / 2
+        return table
+
+    def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
+        """What `relocated` takes, then the first two derivatives of the log-likelihood in df."""
+        if cells.blank is not None:
+            responsibilities = responsibilities * ~cells.blank
+        deviations, df = self.whitening.deviations(cells), self.df[..., None]
+        squares, (halves, kinds) = self.whitening.squared_distances(deviations), self._halves(deviations.dimensions)
+        inverses = 1 / (df + squares)
+        surplus = (squares - deviations.dimensions) * inverses
+        slopes = (digamma(halves) - digamma(df / 2))[..., kinds] - np.log1p(squares / df) + surplus
+        curves = (zeta(2, halves) - zeta(2, df / 2))[..., kinds] / 2 + (squares / df - surplus) * inverses
+        pull = responsibilities * inverses * (df + deviations.dimensions)
+        sizes, derivatives = (
+            responsibilities.sum(axis=-1),
+            (np.vecdot(responsibilities, d) / 2 for d in (slopes, curves)),
+        )
+        return sizes, pull.sum(axis=-1), *deviations.moments(pull, responsibilities), *derivatives
+
+    def maximize(self, sums: Sums) -> Self:
+        *moments, slope, curve = sums
+        # In log df. The step is Newton's near the peak, and never longer than the limit or downhill.
+        step = ratio(slope, np.hypot(slope + self.df * curve, slope / _LONGEST_STEP))
+        df = np.clip(self.df * np.exp(step), np.minimum(self.df, _FEWEST_DF), np.maximum(self.df, _MOST_DF))
+        return self.relocated(*moments).updated(df=df)
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        sizes, _, offsets, scatter, slope, _ = sums
+        return self.location_gradient(sizes, offsets, scatter) | {"df": slope}
+
+    def unit(self, name: str) -> Floats | float:
+        """A step in df matters less, the nearer the Gaussian is."""
+        return 1 + self.df / 2 if name == "df" else super().unit(name)
+
+    def clamped(self) -> Self:
+        return super().clamped().updated(df=np.clip(self.df, _FEWEST_DF, _MOST_DF))
+
+    def marginal(self, column: int, cells: Cells | None = None) -> Any:
+        from scipy import stats
+
+        return stats.t(self.df[:, None], self.means[:, [column]], np.sqrt(self.scales[:, column, [column]]))
+
+    def sample(self, components: Ints, rng: np.random.Generator) -> Floats:
+        df = self.df[components]
+        return self.means[components].T + self.normal_deviations(components, rng) * np.sqrt(df / rng.chisquare(df))
+
+
+FAMILY = StudentT

@@ -1,0 +1,109 @@
+"""Rows that pick their component independently."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from emfit.arrays import Floats, Ints, log, ratio, softmax
+from emfit.model.chunks import Chunk
+from emfit.model.latent.base import Emissions, Latent
+from emfit.model.parameters import SIMPLEX, Fraction, parameter
+from emfit.model.statistics import Statistics, Sums, total
+from emfit.parallel import ordered_map
+
+_TILE_CELLS = 1 << 18  # the most numbers in one of NumPy's working arrays, so that they stay in cache
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Mixture(Latent):
+    name = "mixture"
+    title = "mixture"
+    noun = "component"
+    unit = "row"
+    sequential = False
+    e_step_rule = "By Bayes' rule, it is weight(j) × the row's density under j, over the sum of all such products."
+
+    weights: Floats = parameter(SIMPLEX)
+
+    def resized(self, k: int) -> Self:
+        return replace(self, weights=np.full(k, 1 / k))
+
+    def seeded(self, responsibilities: Floats, chunk: Chunk, rng: np.random.Generator) -> Self:
+        return self.maximize((responsibilities @ chunk.counts,))
+
+    def log_joint(self, emissions: Emissions, chunk: Chunk) -> Floats:
+        """The log of weight × density: (..., k, entries)."""
+        table = emissions.log_density(chunk)
+        table += log(self.weights)[..., None]
+        return table
+
+    def expect(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Statistics:
+        return total(ordered_map(partial(self._expect_chunk, emissions), chunks))
+
+    def _expect_chunk(self, emissions: Emissions, chunk: Chunk) -> Statistics:
+        if fused := emissions.fused_mixture_pass(chunk, log(self.weights)):
+            log_likelihood, sizes, sums = fused
+            return Statistics(log_likelihood, sizes, (sizes,), (sums,))
+        return total(self._expect_tile(emissions, tile) for tile in self._tiles(emissions, chunk))
+
+    def _expect_tile(self, emissions: Emissions, tile: Chunk) -> Statistics:
+        responsibilities, scores = softmax(self.log_joint(emissions, tile))
+        weights, blank = tile.weights, tile.cells(emissions.columns).blank
+        if blank is not None:  # a row with nothing observed says nothing, unless it has a label
+            weights = tile.counts * (~blank | (False if tile.labels is None else tile.labels >= 0))
+        if weights is not None:
+            responsibilities *= weights
+            scores = np.where(weights > 0, scores, 0.0) * weights
+        sizes = responsibilities.sum(axis=-1)
+        blocks = emissions.statistics(tile, responsibilities[..., : self.k, :])
+        return Statistics(scores.sum(axis=-1), sizes[..., : self.k], (sizes,), blocks)
+
+    def _tiles(self, emissions: Emissions, chunk: Chunk) -> list[Chunk]:
+        rows = max(1024, _TILE_CELLS // (self.weights.size * emissions.width))
+        if chunk.entries <= 2 * rows:
+            return [chunk]
+        return [chunk.pick(slice(first, first + rows)) for first in range(0, chunk.entries, rows)]
+
+    def maximize(self, sums: Sums) -> Self:
+        return self.updated(weights=SIMPLEX.estimate(sums[0], self.weights))
+
+    def fractions(self, sums: Sums) -> dict[str, Fraction]:
+        return {"weights": Fraction("Σ r / n", sums[0], sums[0].sum())}
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        return {"weights": ratio(sums[0], self.weights)}
+
+    def _normalised(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[tuple[Floats, Floats]]:
+        def normalise(chunk: Chunk) -> tuple[Floats, Floats]:
+            shares, scores = zip(
+                *(softmax(self.log_joint(emissions, t)) for t in self._tiles(emissions, chunk)), strict=True
+            )
+            return chunk.by_row(np.concatenate(shares, axis=-1)), chunk.by_row(np.concatenate(scores, axis=-1))
+
+        return ordered_map(normalise, chunks, ahead=1)
+
+    def posteriors(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[Floats]:
+        return (shares[: self.k] for shares, _ in self._normalised(emissions, chunks))
+
+    def decode(
+        self, emissions: Emissions, chunks: Sequence[Chunk], method: str | None = None
+    ) -> Iterator[tuple[Ints, Floats]]:
+        for shares, _ in self._normalised(emissions, chunks):
+            yield self._labels(shares.argmax(axis=0)), shares[: self.k]
+
+    def _labels(self, picks: Ints) -> Ints:
+        """Indices into `weights` as component numbers."""
+        return picks
+
+    def row_scores(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[Floats]:
+        return (scores for _, scores in self._normalised(emissions, chunks))
+
+    def draw(self, n: int, rng: np.random.Generator, previous: int | None = None) -> Ints:
+        return self._labels(rng.choice(len(self.weights), size=n, p=self.weights / self.weights.sum()))
+
+    @property
+    def shares(self) -> Floats:
+        return self.weights[..., : self.k]

@@ -1,0 +1,259 @@
+"""A parameter declares its axes and its constraint once. Counting, relabelling, validation and JSON follow.
+
+Any parameter may have leading axes beyond the declared ones. They hold a batch of models, which are fitted together.
+"""
+
+from collections.abc import Callable
+from dataclasses import MISSING, dataclass, field, fields, replace
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+
+from emfit.arrays import TINY, Floats, Ints
+from emfit.model.statistics import Sums
+
+
+class Constraint:
+    """Any real number. Subclasses narrow that, and map their values to and from unconstrained coordinates."""
+
+    def count(self, value: Floats) -> int:
+        """The degrees of freedom in one model's value."""
+        return value.size
+
+    def unconstrain(self, value: Floats) -> Floats:
+        return value
+
+    def constrain(self, coordinates: Floats) -> Floats:
+        return coordinates
+
+    def loosened(self, value: Floats, amount: float) -> Floats:
+        """Moved a little off any boundary, from which EM returns only slowly."""
+        return value
+
+    def beside(self, value: Floats, other: Floats) -> Floats:
+        """Of the ways to write a value, such as an angle, the one nearest to another value."""
+        return value
+
+    def problem(self, value: Floats) -> str | None:
+        """What a finite value read from a file gets wrong, if anything."""
+        return None
+
+
+class Positive(Constraint):
+    def unconstrain(self, value: Floats) -> Floats:
+        return np.log(value)
+
+    def constrain(self, coordinates: Floats) -> Floats:
+        return np.exp(np.clip(coordinates, -300, 300))
+
+    def problem(self, value: Floats) -> str | None:
+        return None if (value > 0).all() else "must be above 0"
+
+
+# Estimates of the next three often end at 0. In logs that is infinitely far off and would swamp every other
+# coordinate of an accelerated step; in square roots it is an ordinary point.
+
+
+class NonNegative(Constraint):
+    def unconstrain(self, value: Floats) -> Floats:
+        return np.sqrt(value)
+
+    def constrain(self, coordinates: Floats) -> Floats:
+        return np.maximum(coordinates**2, TINY)
+
+    def problem(self, value: Floats) -> str | None:
+        return None if (value >= 0).all() else "must not be negative"
+
+
+class Chance(Constraint):
+    def unconstrain(self, value: Floats) -> Floats:
+        return np.arcsin(np.sqrt(value))
+
+    def constrain(self, coordinates: Floats) -> Floats:
+        return self.inside(np.sin(coordinates) ** 2)
+
+    def inside(self, value: Floats) -> Floats:
+        """Kept off 0 and 1, from which EM could never return."""
+        return np.clip(value, TINY, 1 - np.finfo(float).epsneg)
+
+    def problem(self, value: Floats) -> str | None:
+        return None if ((value >= 0) & (value <= 1)).all() else "must lie between 0 and 1"
+
+
+class Simplex(Constraint):
+    """Chances that sum to 1 along the last axis."""
+
+    def count(self, value: Floats) -> int:
+        return value.size - value.size // int(value.shape[-1])
+
+    def unconstrain(self, value: Floats) -> Floats:
+        return np.sqrt(value)
+
+    def constrain(self, coordinates: Floats) -> Floats:
+        squares = coordinates**2
+        return self.estimate(squares, squares)
+
+    def estimate(self, counts: Floats, current: Floats) -> Floats:
+        """The shares of expected counts. Zeros in `current` stay, none appear, and a row with no counts is kept."""
+        total = counts.sum(axis=-1, keepdims=True)
+        shares = np.where(total > 1e-200, counts / np.maximum(total, 1e-200), current)
+        return np.where(current > 0, np.maximum(shares, TINY), 0.0)
+
+    def loosened(self, value: Floats, amount: float) -> Floats:
+        return self.estimate(value + amount * (value > 0), value)
+
+    def problem(self, value: Floats) -> str | None:
+        valid = (value >= 0).all() and (value <= 1).all() and np.allclose(value.sum(axis=-1), 1, rtol=0, atol=1e-6)
+        return None if valid else "must be chances that sum to 1"
+
+
+class SparseSimplex(Simplex):
+    """A simplex whose zeros are forbidden outcomes, and so no parameters."""
+
+    def count(self, value: Floats) -> int:
+        return super().count(value) - int((value == 0).sum())
+
+
+class PositiveDefinite(Constraint):
+    def count(self, value: Floats) -> int:
+        d = int(value.shape[-1])
+        return value.size // d * (d + 1) // 2
+
+    def unconstrain(self, value: Floats) -> Floats:
+        return np.asarray(np.linalg.cholesky(value), dtype=float)
+
+    def constrain(self, coordinates: Floats) -> Floats:
+        return coordinates @ coordinates.mT
+
+    def problem(self, value: Floats) -> str | None:
+        complaint = "must be symmetric and positive definite"
+        try:
+            np.linalg.cholesky(value)
+        except np.linalg.LinAlgError:
+            return complaint
+        sd = np.sqrt(np.diagonal(value, axis1=-2, axis2=-1))
+        return None if (np.abs(value - value.mT) <= 1e-6 * sd[..., None] * sd[..., None, :]).all() else complaint
+
+
+FREE = Constraint()
+POSITIVE = Positive()
+NON_NEGATIVE = NonNegative()
+CHANCE = Chance()
+SIMPLEX = Simplex()
+SPARSE_SIMPLEX = SparseSimplex()
+POSITIVE_DEFINITE = PositiveDefinite()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    constraint: Constraint
+    axes: tuple[str, ...]  # "k" runs over components, "d" over columns; any other names a setting of that length
+
+
+@dataclass(frozen=True)
+class Fraction:
+    """An M-step's formula for a parameter, and the two numbers that fill it in for each entry."""
+
+    formula: str  # x is a row and r its responsibility
+    top: Floats
+    bottom: Floats
+
+
+def parameter(constraint: Constraint, axes: str = "k") -> Any:
+    """Declare a field of a Part as something that is estimated."""
+    return field(metadata={"parameter": Parameter(constraint, tuple(axes.split()))})
+
+
+def setting(default: Any = MISSING) -> Any:
+    """Declare a field of a Part as something that is chosen, and stored in the model file under its name."""
+    return field(default=default, metadata={"setting": True})
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Part:
+    """An immutable bundle of parameters: a latent structure or a family."""
+
+    fixed: frozenset[str] = frozenset()  # parameters that the M-step holds
+
+    @classmethod
+    @cache
+    def declared(cls) -> dict[str, Parameter]:
+        return {each.name: each.metadata["parameter"] for each in fields(cls) if "parameter" in each.metadata}
+
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        return [each.name for each in fields(cls) if "setting" in each.metadata]
+
+    @property
+    def parameters(self) -> dict[str, Floats]:
+        return {name: getattr(self, name) for name in self.declared()}
+
+    @property
+    def free(self) -> list[str]:
+        return [name for name in self.declared() if name not in self.fixed]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The batch axes, then the number of components."""
+        name, declared = next(iter(self.declared().items()))
+        value: Floats = getattr(self, name)
+        return value.shape[: value.ndim - len(declared.axes) + 1]
+
+    @property
+    def k(self) -> int:
+        return self.shape[-1]
+
+    @property
+    def n_parameters(self) -> int:
+        return sum(self.count(name) for name in self.free)
+
+    def count(self, name: str) -> int:
+        """The degrees of freedom in one parameter."""
+        return self.declared()[name].constraint.count(getattr(self, name))
+
+    def unit(self, name: str) -> Floats | float:
+        """An ordinary step in a parameter's unconstrained coordinates, where that depends on the data's units."""
+        return 1.0
+
+    def clamped(self) -> Self:
+        """Brought back within any bounds that the M-step keeps beyond the declared constraints."""
+        return self
+
+    def conformed(self) -> Self:
+        """The nearest values that the settings allow."""
+        return self
+
+    def fractions(self, sums: Sums) -> dict[str, Fraction]:
+        """For --explain: those of one model's updates that are a ratio of sums."""
+        return {}
+
+    def loosened(self, amount: float) -> Self:
+        declared = self.declared()
+        return self.updated(**{n: declared[n].constraint.loosened(v, amount) for n, v in self.parameters.items()})
+
+    def updated(self, **estimates: Any) -> Self:
+        """With new values for those parameters that are not fixed."""
+        return replace(self, **{name: value for name, value in estimates.items() if name not in self.fixed})
+
+    def map(self, function: Callable[..., Floats], *others: "Part") -> Self:
+        """Apply a function to each parameter, beside the same parameter of the other parts."""
+        parts = (self, *others)
+        values: dict[str, Any] = {name: function(*(getattr(p, name) for p in parts)) for name in self.declared()}
+        return replace(self, **values)
+
+    def components(self, order: Ints) -> Self:
+        """These components, in this order."""
+        values: dict[str, Any] = self.parameters
+        for name, declared in self.declared().items():
+            for axis, label in enumerate(declared.axes, -len(declared.axes)):
+                if label == "k":
+                    values[name] = np.take(values[name], order, axis=axis)
+        return replace(self, **values)
+
+    def document(self) -> dict[str, Any]:
+        """Settings and parameters, as the model file has them."""
+        settings = {name: getattr(self, name) for name in self.setting_names()}
+        listed = {name: list(value) if isinstance(value, tuple) else value for name, value in settings.items()}
+        given = {name: value for name, value in listed.items() if value is not None}
+        return given | {name: value.tolist() for name, value in self.parameters.items()}

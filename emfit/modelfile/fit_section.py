@@ -1,0 +1,82 @@
+"""The model file's "fit". It only describes, so an entry spoiled by an edit is dropped and the model still works."""
+
+from collections.abc import Callable
+from typing import Any
+
+from emfit.model.model import Model
+
+Check = Callable[[Any], bool]
+
+
+def well_formed(section: Any, model: Model) -> dict[str, Any]:
+    """The entries that have their proper shape, and all that are unknown."""
+    if not isinstance(section, dict):
+        return {}
+    checks = _checks(model)
+    return {key: value for key, value in section.items() if key not in checks or checks[key](value)}
+
+
+def _checks(model: Model) -> dict[str, Check]:
+    figures = _like(model.document())
+    candidate: dict[str, Check] = {"covariance": _text}
+    compared = dict.fromkeys(("k", "log_likelihood", "n_parameters", "bic"), _number)
+    return {
+        **dict.fromkeys(("log_likelihood", "n_observations", "aic", "bic"), _number),
+        **dict.fromkeys(("n_parameters", "iterations", "seed"), _whole),
+        **dict.fromkeys(("trace", "cutoffs"), _list(_number)),
+        **dict.fromkeys(("sizes", "stationary"), _list(_number, model.k)),
+        **dict.fromkeys(("certainty", "expected_stay"), _list(_number_or_null, model.k)),
+        "converged": lambda value: isinstance(value, bool),
+        "criterion": lambda value: value in ("aic", "bic", "icl"),
+        "search": _record({"starts": _whole, "agreeing": _whole}),
+        "selection": _list(_record(compared | {"k": _whole}, candidate | {"aic": _number, "icl": _number})),
+        "collapsed": _list(_record({"k": _whole}, candidate)),
+        "steps": _list(_record({"q": _number_or_null, "bound": _number_or_null})),
+        "lrt": _list(_record({"k": _whole, "against": _whole, "statistic": _number, "p_value": _number})),
+        "standard_errors": figures,
+        "intervals": _record({"low": figures, "high": figures}),
+    }
+
+
+def _number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _number_or_null(value: Any) -> bool:
+    return value is None or _number(value)
+
+
+def _whole(value: Any) -> bool:
+    return type(value) is int and value >= 0
+
+
+def _text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _list(item: Check, length: int | None = None) -> Check:
+    return lambda value: isinstance(value, list) and length in (None, len(value)) and all(map(item, value))
+
+
+def _record(required: dict[str, Check], optional: dict[str, Check] | None = None) -> Check:
+    checks = required | (optional or {})
+    return lambda value: (
+        isinstance(value, dict)
+        and required.keys() <= value.keys()
+        and all(check(value[key]) for key, check in checks.items() if key in value)
+    )
+
+
+def _like(template: Any) -> Check:
+    """Shaped like the parameters, with null or nothing where a figure is withheld."""
+
+    def check(value: Any, like: Any) -> bool:
+        if value is None or isinstance(like, str):
+            return True
+        if isinstance(like, dict):
+            return isinstance(value, dict) and all(check(value.get(key), each) for key, each in like.items())
+        if isinstance(like, list):
+            return isinstance(value, list) and len(value) == len(like) and all(map(check, value, like))
+        return _number(value)
+
+    return lambda value: value is not None and check(value, template)

@@ -1,0 +1,199 @@
+"""The model file: strict JSON, checked on reading against what each part declares."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from emfit.arrays import Floats
+from emfit.data import Reading
+from emfit.data.limits import COLUMNS, SYMBOLS
+from emfit.errors import EmfitError, Notice, suggestion
+from emfit.limits import MAX_COMPONENTS
+from emfit.model.families import NAMES, family_named
+from emfit.model.families.base.family import Family
+from emfit.model.latent.base import Latent
+from emfit.model.latent.markov import Markov
+from emfit.model.latent.mixture import Mixture
+from emfit.model.latent.noise import NoisyMixture
+from emfit.model.model import Model
+from emfit.model.parameters import POSITIVE, SIMPLEX, Constraint, Part, Simplex
+from emfit.modelfile.fit_section import well_formed
+from emfit.modelfile.fitted import FORMAT, FORMAT_VERSION, Fitted
+from emfit.modelfile.strict_json import Node, dumps, loads
+
+MAX_BYTES = 1 << 30
+_ROUNDING = 2e-3  # chances that miss a sum of 1 by no more than this were rounded by hand, and are rescaled
+_LATENTS: dict[str, type[Latent]] = {latent.name: latent for latent in (Mixture, Markov)}
+
+
+def to_json(fitted: Fitted) -> str:
+    return dumps(fitted.to_dict()) + "\n"
+
+
+def read_model(path: str | os.PathLike[str]) -> Fitted:
+    """From a file, or from standard input if the path is "-"."""
+    name = "standard input" if path == "-" else os.fspath(path)
+    try:
+        if path == "-":
+            content = _content(sys.stdin.buffer, name) if sys.stdin else b""
+        else:
+            with Path(path).open("rb") as file:
+                _check_size(os.fstat(file.fileno()).st_size, name)
+                content = _content(file, name)
+    except OSError as error:
+        raise EmfitError(f"Cannot read the model {name}: {error.strerror}.") from None
+    if not content.strip():
+        raise EmfitError(f"There is no model in {name}: it is empty. If a fit was to write it, that fit failed.")
+    try:
+        document = loads(content)
+    except json.JSONDecodeError as error:
+        raise EmfitError(f"{name}, line {error.lineno}: the model is not valid JSON: {error.msg}.") from None
+    except ValueError as error:
+        raise EmfitError(f"{name}: the model is not valid JSON: {error}.") from None
+    return from_dict(document, name)
+
+
+def _content(stream: IO[bytes], name: str) -> bytes:
+    """Data given in the model's place is refused at its first bytes, however long it is."""
+    pieces = [stream.read(1 << 20)]
+    if pieces[0].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] not in (b"{", b""):
+        raise EmfitError(f"{name} is not a model file, which is the JSON that a fit writes. The model comes first.")
+    while pieces[-1]:
+        _check_size(sum(map(len, pieces)), name)
+        pieces.append(stream.read(1 << 20))
+    return b"".join(pieces)
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > MAX_BYTES:
+        raise EmfitError(f"{name} is past the limit of {MAX_BYTES >> 30} GB for a model file.")
+
+
+def from_dict(document: Any, name: str = "the model") -> Fitted:
+    root = Node(document, name)
+    _check_format(root)
+    root.check_strict()
+    k = root["k"].whole(1, MAX_COMPONENTS)
+    with np.errstate(all="ignore"):
+        model = Model(_latent(root, k), tuple(_block(block, k) for block in root["emissions"].items(1, COLUMNS)))
+    _check_columns(root["emissions"], model)
+    _check_noise(root, model)
+    return Fitted(
+        model,
+        input=_input(root["input"]) if "input" in root else {},
+        names=tuple(each.text() for each in root["names"].items(k, k)) if "names" in root else None,
+        report=well_formed(document.get("fit"), model),
+        warnings=tuple(map(_notice, root["warnings"].items())) if "warnings" in root else (),
+    )
+
+
+def _check_format(root: Node) -> None:
+    if not isinstance(root.value, dict) or root.value.get("format") != FORMAT:
+        raise EmfitError(f'{root.file} is not a model file: it lacks "format": "{FORMAT}". Give what a fit wrote.')
+    if (version := root["format_version"].whole(1, sys.maxsize)) > FORMAT_VERSION:
+        root["format_version"].refuse(f"is {version}, and this emfit reads up to {FORMAT_VERSION}. Upgrade emfit")
+
+
+def _latent(root: Node, k: int) -> Latent:
+    kind = _LATENTS[_choice(root["model"], list(_LATENTS))]
+    if "noise" not in root:
+        return kind(**_parameters(root, kind, {"k": k}))
+    if kind.sequential:
+        root["noise"].refuse("applies to mixtures only. Remove it")
+    noise = root["noise"]
+    weights = np.append(root["weights"].array({"k": k}, ("k",)), noise["weight"].array({}, ()))
+    box = noise["box"].array({"d": len(noise["box"].items()), "ends": 2}, ("d", "ends")) if "box" in noise else None
+    if box is not None and not ((box[:, 0] < box[:, 1]) & np.isfinite(np.ptp(box, axis=1))).all():
+        noise["box"].refuse("must hold a low and a higher value for each column")
+    return NoisyMixture(
+        weights=_constrained(Node(None, root.file, "weights with noise.weight"), weights, SIMPLEX),
+        density=float(_constrained(noise["density"], noise["density"].array({}, ()), POSITIVE)),
+        box=None if box is None else tuple(map(tuple, box.tolist())),
+    )
+
+
+def _block(node: Node, k: int) -> Family:
+    family = family_named(_choice(node["family"], list(NAMES)))
+    columns = tuple(each.text() for each in node["columns"].items(1, COLUMNS))
+    axes = {axis for declared in family.declared().values() for axis in declared.axes}
+    required = {each.name for each in fields(family) if each.default is MISSING}
+    settings: dict[str, Any] = {
+        name: tuple(each.value for each in node[name].items(1, SYMBOLS)) if name in axes else _frozen(node[name].value)
+        for name in family.setting_names()
+        if name in node or name in required
+    }
+    lengths = {"k": k, "d": len(columns)} | {name: len(settings[name]) for name in axes & settings.keys()}
+    block = family(columns=columns, **settings, **_parameters(node, family, lengths))
+    if problem := block.problem():
+        raise EmfitError(f"{node.file}: {node.path}.{problem.removesuffix('.')}{'.' * (not problem.endswith('?'))}")
+    if refusal := family.refusal(k, np.inf, columns=columns, **settings):
+        raise EmfitError(f"{node.file}: {node.path}: {refusal}")
+    return block
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _choice(node: Node, choices: list[str]) -> str:
+    if (word := node.text()).lower() not in choices:
+        raise EmfitError(f"{node.file}: {node.path} cannot be {node.shown}. {suggestion(word[:100], choices)}")
+    return word.lower()
+
+
+def _parameters(node: Node, part: type[Part], lengths: Mapping[str, int]) -> dict[str, Any]:
+    return {
+        name: _constrained(node[name], node[name].array(lengths, declared.axes), declared.constraint)
+        for name, declared in part.declared().items()
+    }
+
+
+def _constrained(node: Node, value: Floats, constraint: Constraint) -> Floats:
+    found = ""
+    if isinstance(constraint, Simplex):
+        totals = value.sum(axis=-1, keepdims=True)
+        misses = np.abs(totals - 1)
+        value = np.where((misses > 1e-10) & (misses <= _ROUNDING), value / totals, value)
+        found = f", not to {totals.flat[misses.argmax()]:.6g}" * bool(misses.max() > _ROUNDING)
+    if problem := constraint.problem(value):
+        node.refuse(problem + found)
+    return value
+
+
+def _check_columns(node: Node, model: Model) -> None:
+    """A column is modelled once. Blocks may share one that is only given, as trials are."""
+    modelled: dict[str, bool] = {}
+    for each, block in zip(node.items(), model.blocks, strict=True):
+        for column in block.columns:
+            own = block.joint or column == block.columns[0]
+            if not column or (column in modelled and (own or modelled[column])):
+                each["columns"].refuse(f"names {column!r}, which is {'in the model already' if column else 'empty'}")
+            modelled[column] = own
+
+
+def _check_noise(root: Node, model: Model) -> None:
+    if not isinstance(model.latent, NoisyMixture):
+        return
+    if counted := [block.name for block in model.blocks if block.discrete]:
+        root["noise"].refuse(f"is a uniform density, which does not suit the {counted[0]} family. Remove it")
+    if model.latent.box is not None and len(model.latent.box) != len(model.columns):
+        root["noise"]["box"].refuse(f"must hold one pair for each of the {len(model.columns)} columns")
+
+
+def _input(node: Node) -> dict[str, Any]:
+    remembered = node.mapping()
+    try:
+        Reading().over(remembered)
+    except EmfitError as error:
+        raise EmfitError(f"{node.file}: {error}") from None
+    return remembered
+
+
+def _notice(node: Node) -> Notice:
+    return Notice(node["code"].text(), node["message"].text())

@@ -1,0 +1,337 @@
+"""One battery for every family and covariance structure, in a mixture and in a Markov chain."""
+
+import json
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import combinations, product
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, special, stats
+
+import emfit
+from emfit import em
+from emfit.model.cells import Cells
+from emfit.model.chunks import Chunk, Local
+from emfit.model.families import NAMES, family_named, gaussian
+from emfit.model.families.base.covariance import STRUCTURES
+from emfit.model.latent.markov import Markov
+from emfit.model.latent.mixture import Mixture
+from emfit.model.model import Model, stack
+from emfit.modelfile.fitted import Fitted
+from emfit.modelfile.reading import from_dict
+from emfit.search.acceleration import Squarem
+
+
+def matrices_of(structure):
+    """Two matrices that differ in whatever the structure lets vary."""
+    volumes = {"E": [1, 1], "V": [0.7, 1.8]}[structure[0]]
+    shapes = {"I": [[1, 1, 1]] * 2, "E": [[3, 1, 1 / 3]] * 2, "V": [[3, 1, 1 / 3], [0.5, 2, 1]]}[structure[1]]
+    turns = list(stats.ortho_group.rvs(3, size=2, random_state=0))
+    axes = np.array({"I": [np.eye(3)] * 2, "E": turns[:1] * 2, "V": turns}[structure[2]])
+    return axes * np.multiply(shapes, np.c_[volumes])[:, None] @ axes.mT
+
+
+MEANS = [[0, 1, -1], [4, 5, 2]]
+# Each family's settings, its true parameters, and SciPy's distribution for one component's parameters.
+FAMILIES = {
+    "beta": ({}, {"alphas": [0.8, 14], "betas": [6, 4]}, stats.beta),
+    "binomial": ({"trials": 20}, {"probabilities": [0.2, 0.7]}, lambda p: stats.binom(20, p)),
+    "categorical": (
+        {"symbols": tuple("abcd")},
+        {"probabilities": [[0.7, 0.2, 0.05, 0.05], [0.05, 0.1, 0.25, 0.6]]},
+        lambda p: stats.rv_discrete(values=(range(4), p)),
+    ),
+    "exponential": ({}, {"rates": [2, 0.1]}, lambda rate: stats.expon(scale=1 / rate)),
+    "gamma": ({}, {"shapes": [1.5, 12], "scales": [0.5, 0.8]}, lambda shape, scale: stats.gamma(shape, scale=scale)),
+    "gaussian": ({}, {"means": MEANS, "covariances": matrices_of("VVV")}, stats.multivariate_normal),
+    "lognormal": ({}, {"log_means": [-1, 2], "log_sds": [0.8, 0.4]}, lambda m, s: stats.lognorm(s, scale=np.exp(m))),
+    "negbin": ({}, {"means": [3, 40], "sizes": [2, 8]}, lambda m, size: stats.nbinom(size, size / (size + m))),
+    "poisson": ({}, {"rates": [2, 11]}, stats.poisson),
+    "t": ({}, {"means": MEANS, "scales": matrices_of("VVV"), "df": [3, 5]}, stats.multivariate_t),
+    "vonmises": ({}, {"means": [0.3, 3.0], "concentrations": [8, 3]}, lambda mean, kappa: stats.vonmises(kappa, mean)),
+}
+LATENTS = {
+    "mixture": Mixture(weights=np.array([0.4, 0.6])),
+    "hmm": Markov(start=np.array([0.3, 0.7]), transitions=np.array([[0.85, 0.15], [0.1, 0.9]])),
+}
+JOINT = [name for name in NAMES if family_named(name).joint]
+CASES = [*NAMES, *(f"{name}-{structure}" for name in JOINT for structure in STRUCTURES if structure != "VVV")]
+
+every_family = pytest.mark.parametrize("case", NAMES)
+every_case = pytest.mark.parametrize("case", CASES)
+both_latents = pytest.mark.parametrize("latent", LATENTS)
+
+
+@cache
+def truth_of(case):
+    name, _, structure = case.partition("-")
+    family, (settings, parameters, _) = family_named(name), FAMILIES[name]
+    if structure:
+        settings, parameters = {"covariance": structure}, parameters | {family.matrix_name: matrices_of(structure)}
+    arrays = {key: np.array(value, dtype=float) for key, value in parameters.items()}
+    return family(columns=("x", "y", "z") if family.joint else ("x",), **settings, **arrays)
+
+
+def scipy_log_density(block, values):
+    """k × rows. A missing cell is dropped from the distribution's own parameters."""
+    table, seen = np.zeros((block.k, values.shape[1])), ~np.isnan(values)
+    for component, pattern in product(range(block.k), np.unique(seen.T[seen.any(axis=0)], axis=0)):
+        rows, parameters = (pattern == seen.T).all(axis=1), [value[component] for value in block.parameters.values()]
+        if block.joint:
+            parameters[:2] = parameters[0][pattern], parameters[1][np.ix_(pattern, pattern)]
+        distribution, x = FAMILIES[block.name][2](*parameters), values[pattern][:, rows].T
+        table[component, rows] = np.ravel(distribution.logpmf(x) if block.discrete else distribution.logpdf(x))
+    return table
+
+
+@dataclass
+class Trial:
+    truth: Model
+    start: Model  # the truth, blurred by one M-step on poor responsibilities
+    chunk: Chunk
+
+    @property
+    def data(self):
+        return Local([self.chunk])
+
+
+@cache
+def trial_of(case, latent="mixture", rows=150, gaps=True):
+    rng, block = np.random.default_rng(7), truth_of(case)
+    components = LATENTS[latent].draw(rows, rng)
+    values = np.ascontiguousarray(block.sample(components, rng))
+    if gaps:
+        values[rng.random(values.shape) < 0.1] = np.nan
+        values[:, 3] = np.nan
+    block = block.calibrated(Cells(values), np.ones(rows))
+    blurred = np.where(components == np.c_[[0, 1]], 0.75, 0.25)
+    start = block.maximize(block.statistics(Cells(values), blurred))
+    return Trial(Model(LATENTS[latent], (block,)), Model(LATENTS[latent], (start,)), Chunk(block.columns, values))
+
+
+def flat(model):
+    return np.concatenate([value.ravel() for part in model.parts for value in part.parameters.values()])
+
+
+def assert_same_step(first, second, within=1e-7):
+    assert first.log_likelihood == pytest.approx(second.log_likelihood, rel=1e-11)
+    assert flat(first.successor) == pytest.approx(flat(second.successor), rel=within, abs=within)
+
+
+def climb(model, data, iterations=300, tolerance=1e-9, accelerate=True):
+    def evaluate(each):
+        return each.evaluate(data)
+
+    return em.run(evaluate, evaluate(model), tolerance, iterations, Squarem() if accelerate else em.textbook)
+
+
+def test_every_family_has_a_case():
+    assert set(FAMILIES) == set(NAMES)
+
+
+@every_case
+@pytest.mark.parametrize("gaps", [False, True])
+def test_the_density_equals_scipys_and_a_missing_cell_is_marginalised(case, gaps):
+    trial = trial_of(case, gaps=gaps)
+    expected = scipy_log_density(trial.truth.blocks[0], trial.chunk.values)
+    assert trial.truth.log_density(trial.chunk) == pytest.approx(expected, rel=1e-10, abs=1e-10)
+
+
+@every_family
+def test_draws_and_marginals_follow_the_density(case):
+    block = truth_of(case)
+    draws = block.sample(np.ones(3000, dtype=int), np.random.default_rng(0))
+    assert not block.outside(draws, **FAMILIES[case][0]).any()
+    if block.symbolic:
+        assert np.bincount(draws[0].astype(int)) / 3000 == pytest.approx(block.probabilities[1], abs=0.03)
+        return
+    marginal, x, points = block.marginal(0), draws[0], np.quantile(draws[0], [0.1, 0.5, 0.9], method="lower")
+    assert marginal.cdf(points)[1] == pytest.approx((x <= points[:, None]).mean(axis=1), abs=0.03)
+    alone = np.vstack([points, np.full((len(draws) - 1, 3), np.nan)])
+    density = marginal.pmf(points) if block.discrete else marginal.pdf(points)
+    assert density == pytest.approx(np.exp(block.log_density(Cells(alone))))
+    filled = block.imputed(Cells(np.full((len(draws), 1), np.nan)), np.array([[0.0], [1.0]]))
+    assert filled[:, 0] == pytest.approx(block.centres[1])
+
+
+@every_case
+@both_latents
+@pytest.mark.parametrize("accelerate", [False, True])
+def test_the_likelihood_never_falls(case, latent, accelerate):
+    trial = trial_of(case, latent)
+    trace = climb(trial.start, trial.data, 4 if accelerate else 12, 0, accelerate).trace
+    assert np.diff(trace).min() > -1e-9
+    assert trace[-1] > trace[0] + 1e-3
+
+
+@every_case
+@both_latents
+def test_chunked_equals_whole(case, latent):
+    trial = trial_of(case, latent)
+    chunks = [trial.chunk.window(first, stop) for first, stop in [(0, 3), (3, 4), (4, 70), (70, 150)]]
+    assert_same_step(trial.start.evaluate(Local(chunks)), trial.start.evaluate(trial.data))
+
+
+@every_case
+def test_a_weight_of_two_equals_a_repeated_row(case):
+    trial, repeats = trial_of(case), np.arange(150) % 3
+    weighted = replace(trial.chunk, weights=repeats.astype(float))
+    repeated = trial.chunk.pick(np.repeat(np.arange(150), repeats))
+    assert_same_step(trial.start.evaluate(Local([weighted])), trial.start.evaluate(Local([repeated])))
+
+
+@every_case
+def test_a_chain_with_equal_rows_equals_the_mixture(case):
+    trial, weights = trial_of(case), LATENTS["mixture"].weights
+    chain = Model(Markov(start=weights, transitions=np.array([weights, weights])), trial.start.blocks)
+    step = chain.evaluate(trial.data)
+    mixed = trial.start.evaluate(trial.data)
+    assert_same_step(replace(step, successor=Model(mixed.successor.latent, step.successor.blocks)), mixed)
+
+
+@every_case
+def test_smoothing_and_viterbi_equal_enumeration(case):
+    trial, chain, steps = trial_of(case, "hmm"), LATENTS["hmm"], np.arange(8)
+    chunk, paths = trial.chunk.window(0, 8), np.array(list(product(range(2), repeat=8)))
+    scores = scipy_log_density(trial.truth.blocks[0], chunk.values)[paths, steps].sum(axis=1)
+    scores += np.log(chain.start[paths[:, 0]] * chain.transitions[paths[:, :-1], paths[:, 1:]].prod(axis=1))
+    path, chances = next(chain.decode(trial.truth, [chunk]))
+    assert trial.truth.expect(Local([chunk])).log_likelihood == pytest.approx(special.logsumexp(scores))
+    assert chances[1] == pytest.approx(special.softmax(scores) @ paths)
+    assert path.tolist() == paths[scores.argmax()].tolist()
+
+
+@every_case
+@both_latents
+def test_a_batch_equals_its_members(case, latent):
+    trial = trial_of(case, latent)
+    members = [trial.start, trial.truth, trial.start.components(np.array([1, 0]))]
+    batch = stack(members).evaluate(trial.data)
+    for i, member in enumerate(members):
+        one = em.Point(member, batch.log_likelihood[i], batch.sizes[i], batch.successor.member(i))
+        assert_same_step(one, member.evaluate(trial.data), within=1e-5)
+        assert (batch.parameters.collapsed(batch.sizes)[i] == member.collapsed(one.sizes)).all()
+
+
+@every_family
+def test_a_component_without_rows_keeps_its_parameters(case):
+    trial = trial_of(case)
+    block = trial.truth.blocks[0]
+    after = block.maximize(block.statistics(trial.chunk.cells(block.columns), np.outer([1.0, 0.0], np.ones(150))))
+    for name, value in block.parameters.items():
+        assert after.parameters[name][1] == pytest.approx(value[1])
+
+
+@every_case
+@both_latents
+def test_the_gradient_equals_numerical_differentiation(case, latent):
+    trial, rng = trial_of(case, latent), np.random.default_rng(1)
+    model, block = trial.start, trial.start.blocks[0]
+    gradient = block.gradient(model.expect(trial.data).blocks[0])
+    assert gradient.keys() == block.parameters.keys()
+    for name, value in block.parameters.items():
+        direction = value * rng.normal(size=value.shape)
+        direction = direction + direction.mT if value.ndim == 3 else direction
+        moved = [Model(model.latent, (block.updated(**{name: value + h * direction}),)) for h in (1e-6, -1e-6)]
+        up, down = stack(moved).expect(trial.data).log_likelihood
+        assert (gradient[name] * direction).sum() == pytest.approx((up - down) / 2e-6, rel=1e-5, abs=1e-5)
+
+
+def fixings():
+    for name in NAMES:
+        declared = list(family_named(name).declared())
+        for fixed in (each for count in range(len(declared)) for each in combinations(declared, count)):
+            yield pytest.param(name, frozenset(fixed), id="-".join([name, *fixed]))
+
+
+@pytest.mark.parametrize(("case", "fixed"), list(fixings()))
+def test_the_m_step_equals_direct_maximisation(case, fixed):
+    trial = trial_of(case, gaps=False)
+    block = replace(trial.truth.blocks[0], fixed=fixed).components(np.array([0]))
+    cells, shares = trial.chunk.cells(block.columns), np.random.default_rng(2).random((1, 150))
+    shares *= 0.1 + next(trial.truth.latent.posteriors(trial.truth, [trial.chunk]))[:1]
+    constraints = {name: block.declared()[name].constraint for name in block.free}
+    origin = [each.unconstrain(block.parameters[name]) for name, each in constraints.items()]
+
+    def at(coordinates):
+        pieces = zip(
+            constraints, np.split(coordinates, np.cumsum([each.size for each in origin])), origin, strict=False
+        )
+        return block.updated(**{name: constraints[name].constrain(x.reshape(like.shape)) for name, x, like in pieces})
+
+    def loss(each):
+        return -np.average(each.log_density(cells), weights=shares)
+
+    best = optimize.minimize(lambda x: loss(at(x)), np.concatenate(origin, axis=None), tol=1e-6)
+    estimate = block
+    for _ in range(150 if case == "t" else 1):  # the t hides a precision in each row, so its M-step is itself iterated
+        estimate = estimate.maximize(estimate.statistics(cells, shares))
+    assert loss(estimate) <= best.fun + 1e-10
+    for name, value in at(best.x).parameters.items():
+        assert estimate.parameters[name] == pytest.approx(value, rel=0 if name in fixed else 2e-3, abs=1e-4)
+    assert all(estimate.parameters[name] is block.parameters[name] for name in fixed)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.startswith("gaussian")])
+@both_latents
+@pytest.mark.parametrize("gaps", [False, True])
+def test_the_kernels_equal_the_numpy_path(case, latent, gaps, monkeypatch):
+    trial = trial_of(case, latent, gaps=gaps)
+    monkeypatch.setattr(gaussian, "_COMPILED_FROM", np.inf)
+    plain = trial.start.evaluate(trial.data)
+    monkeypatch.setattr(gaussian, "_COMPILED_FROM", 0)
+    assert_same_step(trial.start.evaluate(trial.data), plain)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.partition("-")[0] in JOINT])
+@both_latents
+def test_a_shift_of_1e8_changes_nothing(case, latent):
+    trial = trial_of(case, latent)
+    block, far = trial.start.blocks[0], replace(trial.chunk, values=trial.chunk.values + 1e8)
+    step = Model(trial.start.latent, (block.updated(means=block.means + 1e8),)).evaluate(Local([far]))
+    near, moved = trial.start.evaluate(trial.data), step.successor.blocks[0]
+    assert step.log_likelihood == pytest.approx(near.log_likelihood, abs=1e-4)
+    back = Model(step.successor.latent, (moved.updated(means=moved.means - 1e8),))
+    assert flat(back) == pytest.approx(flat(near.successor), abs=1e-5)
+
+
+@every_case
+@both_latents
+def test_json_round_trips(case, latent):
+    trial = trial_of(case, latent)
+    model = trial.start.evaluate(trial.data).successor
+    document = Fitted(model).to_dict()
+    loaded = from_dict(json.loads(json.dumps(document, allow_nan=False)))
+    assert loaded.to_dict() == document
+    assert loaded.model.expect(trial.data).log_likelihood == model.expect(trial.data).log_likelihood
+
+
+@every_family
+@both_latents
+def test_the_reported_likelihood_equals_a_fresh_score(case, latent):
+    trial = trial_of(case, latent)
+    frame = pd.DataFrame(trial.chunk.values.T, columns=trial.chunk.columns)
+    options = {"trials": FAMILIES[case][0].get("trials"), "family": case, "k": 2, "starts": 3}
+    fit = (emfit.hmm if latent == "hmm" else emfit.mix)(frame, **options)
+    assert fit.log_likelihood == pytest.approx(fit.score(frame), abs=1e-8)
+    assert fit.log_likelihood > trial.truth.expect(trial.data).log_likelihood
+
+
+@every_case
+@both_latents
+def test_simulated_parameters_are_recovered_from_a_start_that_fails_the_same_check(case, latent):
+    if (case, latent) == ("categorical", "mixture"):
+        pytest.skip("one symbol a row cannot identify a mixture")
+    trial = trial_of(case, latent, rows=4000, gaps=False)
+
+    def recovered(model):
+        pairs = zip(model.blocks[0].parameters.values(), trial.truth.blocks[0].parameters.values(), strict=True)
+        close = all(np.linalg.norm(found - true) < 0.2 * np.linalg.norm(true) for found, true in pairs)
+        return close and model.expect(trial.data).log_likelihood > trial.truth.expect(trial.data).log_likelihood
+
+    run = climb(trial.start, trial.data, tolerance=1e-2)
+    assert not recovered(trial.start)
+    assert recovered(run.point.parameters)
+    assert not run.point.parameters.collapsed(run.point.sizes).any()
