@@ -70,7 +70,7 @@ def _directions(place: int, part: Part, name: str) -> Directions:
         case Positive() | NonNegative():
             steps = value
         case _:
-            steps = 2 ** np.round(np.log2(np.maximum(part.unit(name), 2 * np.spacing(np.abs(value)) / STEP)))
+            steps = 2 ** np.round(np.log2(np.maximum(part.scale(name), 2 * np.spacing(np.abs(value)) / STEP)))
     return Directions(place, name, np.diag(steps.ravel()).reshape(-1, *value.shape))
 
 

@@ -212,7 +212,7 @@ class Part:
         """The degrees of freedom in one parameter."""
         return self.declared()[name].constraint.count(getattr(self, name))
 
-    def unit(self, name: str) -> Floats | float:
+    def scale(self, name: str) -> Floats | float:
         """An ordinary step in a parameter's unconstrained coordinates, where that depends on the data's units."""
         return 1.0
 

@@ -83,7 +83,7 @@ def _flattened(model: Model) -> Floats:
 
 def _units(model: Model) -> Floats:
     free = ((part, name) for part in model.parts for name in part.free)
-    return _joined(model, [np.full(getattr(part, name).shape, part.unit(name)) for part, name in free])
+    return _joined(model, [np.full(getattr(part, name).shape, part.scale(name)) for part, name in free])
 
 
 def _unflattened(like: Model, vector: Floats) -> Model:

@@ -50,7 +50,7 @@ class Lognormal(Continuous):
         sizes, offsets, squares = sums
         return {"log_means": offsets * self.sharpness, "log_sds": (squares * self.sharpness - sizes) / self.log_sds}
 
-    def unit(self, name: str) -> Floats | float:
+    def scale(self, name: str) -> Floats | float:
         return self.log_sds if name == "log_means" else 1.0
 
     def clamped(self) -> Self:

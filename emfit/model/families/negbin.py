@@ -87,7 +87,7 @@ class NegativeBinomial(Univariate):
         """Where counts that vary no more than a Poisson's end up: the variance is then the mean, to 1 in 10,000."""
         return np.maximum(1e6, 1e4 * self.means)
 
-    def unit(self, name: str) -> Floats | float:
+    def scale(self, name: str) -> Floats | float:
         """A step in a mean is measured by the spread; one in a size matters less, the nearer the Poisson is."""
         return np.sqrt(1 + self.means / self.sizes) if name == "means" else 1 + self.sizes / (1 + self.means)
 

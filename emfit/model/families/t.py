@@ -76,9 +76,9 @@ class StudentT(Elliptical):
         sizes, _, offsets, scatter, slope, _ = sums
         return self.location_gradient(sizes, offsets, scatter) | {"df": slope}
 
-    def unit(self, name: str) -> Floats | float:
+    def scale(self, name: str) -> Floats | float:
         """A step in df matters less, the nearer the Gaussian is."""
-        return 1 + self.df / 2 if name == "df" else super().unit(name)
+        return 1 + self.df / 2 if name == "df" else super().scale(name)
 
     def clamped(self) -> Self:
         return super().clamped().updated(df=np.clip(self.df, _FEWEST_DF, _MOST_DF))

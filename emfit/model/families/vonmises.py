@@ -69,7 +69,7 @@ class VonMises(Continuous):
         (sizes, sines, spreads), kappa = sums, self.concentrations
         return {"means": kappa * sines, "concentrations": sizes * _circular_variance(kappa) - spreads}
 
-    def unit(self, name: str) -> Floats | float:
+    def scale(self, name: str) -> Floats | float:
         root = np.sqrt(1 + self.concentrations)
         return 1 / root if name == "means" else root
 

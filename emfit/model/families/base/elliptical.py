@@ -107,7 +107,7 @@ class Elliptical(Family):
     def count(self, name: str) -> int:
         return self.structure.count(self.k, len(self.columns)) if name == self.matrix_name else super().count(name)
 
-    def unit(self, name: str) -> Floats | float:
+    def scale(self, name: str) -> Floats | float:
         sd = np.sqrt(variances(self.matrices))
         return {"means": sd, self.matrix_name: sd[..., None]}.get(name, 1.0)
 
