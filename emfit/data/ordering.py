@@ -36,7 +36,7 @@ def spacing_rows(stage: Stage, all_columns_modelled: bool) -> Ints:
 
 def staged_slabs(stage: Stage, spacing: Ints) -> Iterator[Arrays]:
     """In the input's order, with each row's sequence."""
-    for arrays in stage.shelf:
+    for arrays in stage.store:
         slab = dict(arrays)
         first, stop, sequences_before = slab.pop("span")
         slab["row"] = np.arange(first, stop)

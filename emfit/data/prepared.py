@@ -22,7 +22,7 @@ from emfit.data.selection import Selection, select
 from emfit.data.sources import open_sources
 from emfit.data.spelling import Missing
 from emfit.data.staging import Stage, aligned
-from emfit.data.store import Budget, ChunkStore, Shelf
+from emfit.data.store import ArrayStore, Budget, ChunkStore
 from emfit.data.transforms import Transform
 from emfit.data.verdicts import verdicts
 from emfit.errors import EmfitError, Notice
@@ -95,19 +95,21 @@ def prepare(
             request = replace(request, columns=tuple(Wanted(name, "number") for name in tosses.COLUMNS))
         context, prepared = Context(Missing(reading.na), reading.decimal), None
         while prepared is None:
-            with closing(Shelf(budget)) as shelf:
-                stage = Stage(groups[0][0], request, reading, replace(context, plain=set()), shelf)
+            with closing(ArrayStore(budget)) as arrays:
+                stage = Stage(groups[0][0], request, reading, replace(context, plain=set()), arrays)
                 try:
                     stage.read(groups, progress)
                 except ReadAgain:
                     continue
                 tables = [table for group in groups for table in group]
-                prepared = _finish(stage, tables, request, reading, budget, stack.enter_context(closing(Shelf(budget))))
+                prepared = _finish(
+                    stage, tables, request, reading, budget, stack.enter_context(closing(ArrayStore(budget)))
+                )
         yield prepared
 
 
 def _finish(
-    stage: Stage, tables: list[Table], request: Request, reading: Reading, budget: Budget, shelf: Shelf
+    stage: Stage, tables: list[Table], request: Request, reading: Reading, budget: Budget, arrays: ArrayStore
 ) -> Prepared:
     transform = Transform.parse(reading.transform) if reading.transform else None
     selection = select(stage.candidates, tables[0], request, reading)
@@ -115,17 +117,17 @@ def _finish(
     spacing = spacing_rows(stage, not stage.roles and set(tables[0].names) <= {one.name for one in chosen})
     arrangement = Arrangement(stage, chosen, origin, transform, spacing)
     names = tuple(one.column.name for one in chosen)
-    store = ChunkStore(names, shelf)
+    store = ChunkStore(names, arrays)
     for chunk in arrangement.chunks(budget):
         store.append(chunk)
     if not store:
         raise EmfitError(f"{tables[0].name}: --transform {reading.transform} needs a sequence of two rows or more.")
     return Prepared(
         columns=tuple(one.column for one in chosen),
-        chunks=store if shelf.spilled else list(store),
+        chunks=store if arrays.spilled else list(store),
         label_names=stage.labels.sorted()[0] if stage.labels else (),
         sequence_names=arrangement.sequence_names,
-        account=_account(arrangement, selection, request.sequential, shelf.spilled),
+        account=_account(arrangement, selection, request.sequential, arrays.spilled),
         notices=(*selection.notices, *arrangement.notices),
         spelled={one.column.name: one.name for one in chosen},
         verdicts=None if arrangement.lost else verdicts(stage, selection, tables[0]),  # losses are weighed as a whole

@@ -1,4 +1,4 @@
-"""The one pass over the input: every column that may be used goes onto a shelf as numbers."""
+"""The one pass over the input: every column that may be used goes into a store as numbers."""
 
 import math
 import re
@@ -15,12 +15,12 @@ from emfit.data.formats.base import Block, Table, quoted
 from emfit.data.options import Reading, Request
 from emfit.data.selection import candidates
 from emfit.data.spelling import is_number, mostly_numbers
-from emfit.data.store import Shelf
+from emfit.data.store import ArrayStore
 from emfit.errors import EmfitError, UsageError
 
 
 def key(column: str) -> str:
-    """A column's name on the shelf, apart from those of the roles."""
+    """A column's name in the store, apart from those of the roles."""
     return f"column {column}"
 
 
@@ -43,8 +43,8 @@ def aligned(table: Table, first: Table) -> Table:
 class Stage:
     """Rows are numbered from 0 through all the tables, in the order they are read."""
 
-    def __init__(self, first: Table, request: Request, reading: Reading, context: Context, shelf: Shelf) -> None:
-        self.shelf, self.rows = shelf, 0
+    def __init__(self, first: Table, request: Request, reading: Reading, context: Context, store: ArrayStore) -> None:
+        self.store, self.rows = store, 0
         self._first, self._request, self._reading, self._context = first, request, reading, context
         named = {"id": reading.id, "time": reading.time, "weights": request.weights, "labels": request.labels}
         self.roles = {role: first.find(name) for role, name in named.items() if name is not None}
@@ -136,7 +136,7 @@ class Stage:
             _require(block, (arrays["id"] >= 0) | empty, ids.name, "is no ID. Every row needs one.")
         else:
             arrays["starts"] = self._begin_sequences(block, table, is_first, prefix)
-        self.shelf.append(arrays)
+        self.store.append(arrays)
         self.rows += len(block)
 
     def _begin_sequences(self, block: Block, table: Table, is_first: bool, prefix: str) -> Ints:

@@ -75,8 +75,8 @@ class _Slot:
     dtype: np.dtype[Any]
 
 
-class Shelf:
-    """A list of groups of arrays. It takes half the budget, as one shelf is filled while another is emptied."""
+class ArrayStore:
+    """A list of groups of arrays. It takes half the budget, as one store is filled while another is emptied."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget, self._size, self._lock = budget, 0, Lock()
@@ -132,15 +132,15 @@ class Shelf:
 
 
 class ChunkStore(Sequence[Chunk]):
-    """Chunks on a shelf. Once it is filled, any thread may read it."""
+    """Chunks kept as arrays. Once it is filled, any thread may read it."""
 
-    def __init__(self, columns: tuple[str, ...], shelf: Shelf) -> None:
-        self._columns, self._shelf = columns, shelf
+    def __init__(self, columns: tuple[str, ...], arrays: ArrayStore) -> None:
+        self._columns, self._arrays = columns, arrays
         self._offsets: list[int] = []
 
     def append(self, chunk: Chunk) -> None:
         parts = {name: getattr(chunk, name) for name in ("values", "weights", "labels", "index", "starts")}
-        self._shelf.append({name: array for name, array in parts.items() if array is not None})
+        self._arrays.append({name: array for name, array in parts.items() if array is not None})
         self._offsets.append(chunk.offset)
 
     def __len__(self) -> int:
@@ -153,4 +153,4 @@ class ChunkStore(Sequence[Chunk]):
     def __getitem__(self, at: int | slice) -> Chunk | Sequence[Chunk]:
         if isinstance(at, slice):
             return [self[i] for i in range(len(self))[at]]
-        return Chunk(self._columns, offset=self._offsets[at], **self._shelf[at])
+        return Chunk(self._columns, offset=self._offsets[at], **self._arrays[at])

@@ -15,7 +15,7 @@ import numpy as np
 
 from emfit.data import Prepared, Reading, Request, Source, expand, prepare
 from emfit.data.sources import STDIN, open_sources
-from emfit.data.store import Budget, ChunkStore, Shelf
+from emfit.data.store import ArrayStore, Budget, ChunkStore
 from emfit.errors import EmfitError, UsageError
 from emfit.model.chunks import Chunk, Dataset, Local, Mapped
 from emfit.parallel import threads
@@ -103,12 +103,12 @@ class Shard:
         if self.shares == 1:
             return kept.enter_context(reading)
         with reading as whole:
-            shelf = kept.enter_context(closing(Shelf(Budget(memory))))
-            store = ChunkStore(whole.account.columns, shelf)
+            arrays = kept.enter_context(closing(ArrayStore(Budget(memory))))
+            store = ChunkStore(whole.account.columns, arrays)
             for chunk in share(whole.chunks, self.number, self.shares, recipe.request.sequential):
                 store.append(chunk)
-        account = replace(whole.account, spilled=shelf.spilled)
-        return replace(whole, chunks=store if shelf.spilled else list(store), account=account)
+        account = replace(whole.account, spilled=arrays.spilled)
+        return replace(whole, chunks=store if arrays.spilled else list(store), account=account)
 
     def data(self, before: int) -> Dataset:
         """Placed in the whole data, where `before` rows precede the recipe's."""
