@@ -6,39 +6,31 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from threading import Lock
 from typing import IO, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emfit import cgroups
 from emfit.errors import EmfitError, UsageError
 from emfit.model.chunks import Chunk
 
 Arrays = dict[str, NDArray[Any]]
 
 _ALWAYS_FREE = 16 << 20  # up to here the default budget is not even looked up
-_CGROUP_FILES = (("memory.max", "memory.stat"), ("memory/memory.limit_in_bytes", "memory/memory.stat"))
 
 
 def memory_budget(memory: int | str | None) -> int:
-    """In bytes: a size such as "500MB", or by default half of what the machine or container has free."""
+    """In bytes: a size such as "500MB", or by default half of what the machine, container or job has free."""
     if memory is None:
         import psutil
 
-        return max(min([psutil.virtual_memory().available, *_free_in_container()]) // 2, _ALWAYS_FREE)
+        return max(min([psutil.virtual_memory().available, *cgroups.free_memory()]) // 2, _ALWAYS_FREE)
     size = re.fullmatch(r"(\d{1,18}(?:\.\d*)?|\.\d+) *(?:([kmgt])(i?))?b?", str(memory).strip().lower())
     if not size or not float(size[1]):
         raise UsageError(f"--memory must be a size such as 500MB or 2GB, not {memory!r}.")
     return int(float(size[1]) * (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " "))
-
-
-def _free_in_container() -> Iterator[int]:
-    for limit, usage in _CGROUP_FILES:
-        with suppress(OSError, ValueError):  # no such cgroup, or no limit
-            used = re.findall(r"^(?:anon|total_rss) (\d+)", Path("/sys/fs/cgroup", usage).read_text(), re.MULTILINE)
-            yield int(Path("/sys/fs/cgroup", limit).read_text()) - sum(map(int, used))
 
 
 class Budget:
