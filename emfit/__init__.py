@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 from emfit.errors import EmfitError, UsageError
 
 if TYPE_CHECKING:
-    from emfit.api import coin, gmm, hmm, mix
+    from emfit.api import Fit, coin, gmm, hmm, load, mix
     from emfit.estimators import CoinMixture, GaussianMixture, HiddenMarkovModel, Mixture
-    from emfit.fit import Fit, load
 
 __all__ = [
     "CoinMixture",
@@ -26,9 +25,8 @@ __all__ = [
 ]
 
 _HOMES = {
-    **dict.fromkeys(("coin", "gmm", "hmm", "mix"), "emfit.api"),
+    **dict.fromkeys(("Fit", "coin", "gmm", "hmm", "load", "mix"), "emfit.api"),
     **dict.fromkeys(("CoinMixture", "GaussianMixture", "HiddenMarkovModel", "Mixture"), "emfit.estimators"),
-    **dict.fromkeys(("Fit", "load"), "emfit.fit"),
 }
 
 

@@ -1,19 +1,193 @@
-"""The four ways to fit. The commands of the same names are a thin layer over these."""
+"""The Python interface: four ways to fit, and a fitted model put to work. The commands are a thin layer over it."""
 
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from emfit.apply import forecast, impute, predict, sample, score
+from emfit.apply.aligning import gathered
+from emfit.apply.frames import filled_copy, frame_of, matched, sources_of
+from emfit.apply.opening import Applied, applying
+from emfit.arrays import Floats, Ints
+from emfit.atomic import atomic_write
 from emfit.data import Reading, Source
 from emfit.errors import UsageError, suggestion
-from emfit.fit import Fit, load, sources_of
 from emfit.fitting.options import Options, Task, component_range, family_options, names
 from emfit.fitting.outcome import Outcome
 from emfit.fitting.pipeline import fitting
 from emfit.fitting.tasks import TASKS
 from emfit.modelfile.fitted import Fitted
+from emfit.modelfile.reading import from_dict, read_model, to_json
+from emfit.parallel import threads
 from emfit.progress import Progress, silent
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+UNSEEN = -1  # the label of a row that diff or logreturn leaves out
+_RESOURCES = ("memory", "threads")
+
+
+class Fit(Fitted):
+    """What `emfit.gmm`, `hmm`, `coin`, `mix` and `load` give.
+
+    Its methods take a DataFrame, an array or a path, or a list of them, and the command line's reading options as
+    keywords. A frame's columns are found by name, and an array's by position.
+    """
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> "Fit":
+        return cls(**{each.name: getattr(fitted, each.name) for each in fields(Fitted)})
+
+    def __repr__(self) -> str:
+        blocks = "; ".join(f"{block.name}: {', '.join(block.columns)}" for block in self.model.blocks)
+        facts = [f"k={self.k}", blocks if len(blocks) < 100 else f"{len(self.columns)} columns"]
+        facts += [f"{name}={self.report[name]:.2f}" for name in ("log_likelihood", "bic") if name in self.report]
+        facts += [f"warning: {code}" for code in dict.fromkeys(notice.code for notice in self.warnings)]
+        return f"<Fit of a {self.model.latent.title} | {' | '.join(facts)}>"
+
+    @property
+    def k(self) -> int:
+        return self.model.k
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.model.columns
+
+    @property
+    def parameters(self) -> dict[str, Floats]:
+        """By their names in the model file. One that several blocks have is given as "emissions[1].means"."""
+        document = self.model.document()
+        found = {name: np.array(document[name]) for name in self.model.latent.declared()}
+        names = [name for block in self.model.blocks for name in block.declared()]
+        for i, block in enumerate(self.model.blocks):
+            found |= {f"emissions[{i}]." * (names.count(n) > 1) + n: v.copy() for n, v in block.parameters.items()}
+        return found
+
+    @property
+    def log_likelihood(self) -> float:
+        return float(self._reported("log_likelihood"))
+
+    @property
+    def aic(self) -> float:
+        return float(self._reported("aic"))
+
+    @property
+    def bic(self) -> float:
+        return float(self._reported("bic"))
+
+    @property
+    def n_observations(self) -> float:
+        return self._reported("n_observations")
+
+    @property
+    def n_parameters(self) -> int:
+        return int(self.report.get("n_parameters", self.model.n_parameters))
+
+    @property
+    def converged(self) -> bool:
+        return bool(self._reported("converged"))
+
+    @property
+    def iterations(self) -> int:
+        return int(self._reported("iterations"))
+
+    def _reported(self, name: str) -> float:
+        if name not in self.report:
+            raise AttributeError(f"This model's file has no fit.{name}. `evaluate(data)` gives its figures on data.")
+        figure: float = self.report[name]
+        return figure
+
+    def predict(self, data: Source, method: str | None = None, **options: Any) -> Ints:
+        """Each row's component or state; -1 for noise, and for a row that diff or logreturn leaves out.
+
+        An HMM's `method` is "viterbi" (the default), "smoothed" or "filtered".
+        """
+        predict.check_method(self.model, method)
+        with self._on(data, options) as applied:
+            labels = gathered(applied, (each[None].astype(float) for each in predict.labels(applied, method)))[0]
+        return np.where(np.isnan(labels), UNSEEN, labels).astype(np.int64)
+
+    def predict_proba(self, data: Source, method: str | None = None, **options: Any) -> Floats:
+        """Rows × k chances. What a row lacks of 1 is its chance of being noise."""
+        predict.check_method(self.model, method)
+        if self.model.latent.sequential and method != "filtered":
+            method = "smoothed"  # the same chances as beside a Viterbi path, without the path
+        with self._on(data, options) as applied:
+            return np.ascontiguousarray(gathered(applied, predict.decoded(applied, method))[1:].T)
+
+    def segments(self, data: Source, method: str | None = None, **options: Any) -> "pd.DataFrame":
+        """An HMM's runs of one state: sequence, start, end and state, from 0 and half-open; then any times."""
+        predict.chain_of(self.model, "segments")
+        predict.check_method(self.model, method)
+        with self._on(data, options) as applied:
+            return frame_of(predict.segments(applied, method))
+
+    def score(self, data: Source, weights: str | None = None, **options: Any) -> float:
+        """The total log-likelihood of the data."""
+        return self.evaluate(data, weights, **options)["log_likelihood"]
+
+    def evaluate(self, data: Source, weights: str | None = None, **options: Any) -> dict[str, float]:
+        """What `emfit score` gives: log_likelihood, n_observations, n_parameters, aic and bic."""
+        with self._on(data, options, weights) as applied:
+            return score.totals(applied)
+
+    def score_samples(self, data: Source, **options: Any) -> Floats:
+        """Each row's log-likelihood; in an HMM, given the rows before."""
+        with self._on(data, options) as applied:
+            return np.asarray(gathered(applied, score.row_scores(applied))[0])
+
+    def sample(self, n: int = 1, seed: int | None = None, with_labels: bool = False) -> "pd.DataFrame":
+        """Simulated rows, in the data's own units."""
+        with threads():
+            return frame_of(sample.sampled_rows(self, n, seed, with_labels))
+
+    def forecast(self, data: Source, steps: int = 1, **options: Any) -> "pd.DataFrame":
+        """An HMM's next states and values, past the end of each sequence."""
+        forecast.check_forecast(self.model, steps)
+        with self._on(data, options) as applied:
+            return frame_of(forecast.forecast_rows(applied, steps))
+
+    def impute(self, data: Source, **options: Any) -> Any:
+        """A copy of a frame, series or array with its missing cells filled. A path gives a frame."""
+        impute.check_impute(self, _reading(options))
+        fitted, sources = matched(self, data)
+        with _opened(fitted, sources, options) as applied:
+            return filled_copy(applied, data, sources)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file, whole or not at all."""
+        with atomic_write(path) as file:
+            file.write(to_json(self).encode())
+
+    def _on(self, data: Source, options: dict[str, Any], weights: str | None = None) -> AbstractContextManager[Applied]:
+        return _opened(*matched(self, data), options, weights)
+
+
+def load(path: str | os.PathLike[str] | dict[str, Any]) -> Fit:
+    """Read a model file, or what `to_dict` gave."""
+    if not isinstance(path, str | os.PathLike | dict):
+        raise UsageError(f"A model is given as a path or a dict, not as a {type(path).__name__}.")
+    return Fit.of(from_dict(path) if isinstance(path, dict) else read_model(path))
+
+
+def _opened(
+    fitted: Fitted, sources: list[Source], options: dict[str, Any], weights: str | None = None
+) -> AbstractContextManager[Applied]:
+    resources = {name: options.get(name) for name in _RESOURCES}
+    return applying(fitted, sources, _reading(options), weights=weights, **resources)
+
+
+def _reading(options: dict[str, Any]) -> Reading:
+    known = [each.name for each in fields(Reading)]
+    for name in options.keys() - {*known, *_RESOURCES}:
+        raise UsageError(f"There is no option {name!r} here. {suggestion(name, [*known, *_RESOURCES])}")
+    return Reading(**{name: value for name, value in options.items() if name in known})
 
 
 def gmm(data: Source, k: int | str | range | None = None, **options: Any) -> Fit:

@@ -8,10 +8,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from emfit.api import open_fit
+from emfit.api import Fit, open_fit
 from emfit.arrays import Floats, Ints
 from emfit.errors import EmfitError, UsageError, suggestion
-from emfit.fit import Fit
 
 _EXTRA = "emfit: given beside X"  # the name of the column that carries weights or sequence numbers
 _OPTIONS = {"n_components": "k", "covariance_type": "covariance", "n_init": "starts", "random_state": "seed"}

@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 import emfit
-from emfit.fit import sources_of
+from emfit.apply.frames import sources_of
 
 
 @pytest.fixture(scope="module")

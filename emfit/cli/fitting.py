@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any, TextIO
 from click.exceptions import Exit
 
 from emfit.atomic import atomic_write, is_stream
-from emfit.cli.failures import NOT_CONVERGED
+from emfit.cli import NOT_CONVERGED
 from emfit.cli.output import Output
 from emfit.report.iterations import iteration_lines
-from emfit.report.log import say, warn, write_aside
-from emfit.report.terminal import Screen
+from emfit.report.terminal import Screen, say, warn, write_aside
 
 if TYPE_CHECKING:
     from emfit.fitting.outcome import Outcome

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-from emfit.cli import using
-from emfit.cli.frame import option, subcommand
-from emfit.cli.options import output_options
+from emfit.cli.options import data_options, model_and_files, opened, option, output_options, subcommand
 from emfit.cli.output import Output
 
 
 @subcommand("forecast", "emfit forecast fit.json prices.csv --steps 5")
-@using.model_and_files
+@model_and_files
 @option("--steps", group="Forecasting", metavar="H", type=int, default=1, help="How far ahead. Default: 1.")
-@using.data_options
+@data_options
 @output_options("csv", "json", "table")
 def command(model: str, files: tuple[str, ...], steps: int, output: Output, **options: Any) -> None:
     """Give a hidden Markov model's next states and values.
@@ -25,8 +23,8 @@ def command(model: str, files: tuple[str, ...], steps: int, output: Output, **op
 
     fitted = read_model(model)
     check_forecast(fitted.model, steps)
-    with using.opened(fitted, files, output, options) as applied:
+    with opened(fitted, files, output, options) as applied:
         if output.format == "table" or (output.format is None and output.to_terminal):
             output.tables([forecast_table(applied, steps)])
         else:
-            using.write(forecast_rows(applied, steps), output)
+            output.rows(forecast_rows(applied, steps))

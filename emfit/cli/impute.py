@@ -2,15 +2,13 @@
 
 from typing import Any
 
-from emfit.cli import using
-from emfit.cli.frame import subcommand
-from emfit.cli.options import output_options, reading_of
+from emfit.cli.options import data_options, model_and_files, opened, output_options, reading_of, subcommand
 from emfit.cli.output import Output
 
 
 @subcommand("impute", "emfit impute fit.json gaps.csv > filled.csv")
-@using.model_and_files
-@using.data_options
+@model_and_files
+@data_options
 @output_options("csv", "json")
 def command(model: str, files: tuple[str, ...], output: Output, **options: Any) -> None:
     """Fill the missing cells of a table.
@@ -23,5 +21,5 @@ def command(model: str, files: tuple[str, ...], output: Output, **options: Any) 
 
     fitted = read_model(model)
     check_impute(fitted, reading_of(options))
-    with using.opened(fitted, files, output, options) as applied:
-        using.write(imputed_rows(applied), output)
+    with opened(fitted, files, output, options) as applied:
+        output.rows(imputed_rows(applied))

@@ -3,8 +3,7 @@
 from typing import Any
 
 from emfit.cli import fitting
-from emfit.cli.fit_options import fit_options, k_option
-from emfit.cli.frame import subcommand
+from emfit.cli.options import fit_options, k_option, subcommand
 
 
 @subcommand("mix", "emfit mix survey.csv -k 3", "emfit mix counts.csv --family poisson -k 1..4")

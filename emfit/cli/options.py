@@ -1,29 +1,106 @@
-"""Arguments and options that several commands share. Values are checked where they are used, as they are for Python.
+"""How commands are declared, and the options that they share. Values are checked where they are used, as for Python."""
 
-@subcommand("score", "emfit score fit.json new.csv")
-@model_argument
-@files_argument
-@reading_options()
-@resource_options
-@output_options("table", "json")
-def command(model: str, files: tuple[str, ...], output: Output, **options: Any) -> None:
-    ...  # with reading_of(options), output.progress, and `with output.text() as stream`
-"""
-
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import fields
 from functools import wraps
+from inspect import cleandoc
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from emfit.cli.frame import Callback, Decorator, option, together
 from emfit.cli.output import Output
 from emfit.errors import UsageError
-from emfit.report.log import reporting
+from emfit.model.families import NAMES
+from emfit.report.terminal import reporting
 
 if TYPE_CHECKING:
+    from emfit.apply.opening import Applied
     from emfit.data import Reading
+    from emfit.modelfile.fitted import Fitted
+
+
+Callback = Callable[..., Any]
+Decorator = Callable[[Callback], Callback]
+
+SETTINGS = {"help_option_names": ["-h", "--help"]}
+
+
+class Option(click.Option):
+    def __init__(self, *args: Any, group: str = "Options", **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        self.group = group
+
+
+class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if hint := self._where_to_find(error.option_name, ctx):
+                ctx.fail(f"emfit {self.name} has no option {error.option_name}. {hint}")
+            raise
+
+    def _where_to_find(self, name: str, ctx: click.Context) -> str | None:
+        """If other commands have this option: which, and what it is called here."""
+        group = ctx.find_root().command
+        if not isinstance(group, click.Group):
+            return None
+        commands = filter(None, (group.get_command(ctx, each) for each in group.list_commands(ctx)))
+        owners = {f"emfit {each.name}": param.opts for each in commands for param in each.params if name in param.opts}
+        if not owners:
+            return None
+        *others, last = owners
+        own = {spelling for param in self.params for spelling in param.opts}
+        alias = next((spelling for spelling in owners[last] if spelling in own), None)
+        listed = f"{', '.join(others)} and {last}" if others else last
+        return f"It belongs to {listed}." + (f" Here, give {alias}." if alias else "")
+
+    def grouped_options(self, ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
+        """Each group's options, as (names, help). Click's own --help joins the last."""
+        groups: dict[str, list[tuple[str, str]]] = {}
+        group = "Options"
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                group = getattr(param, "group", group)
+                groups.setdefault(group, []).append(record)
+        return groups
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for group, records in self.grouped_options(ctx).items():
+            with formatter.section(group):
+                formatter.write_dl(records, col_max=24)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_examples(formatter, self.epilog)
+
+
+def write_examples(formatter: click.HelpFormatter, examples: str | None) -> None:
+    with formatter.section("Examples"):
+        for line in cleandoc(examples or "").strip().splitlines():
+            formatter.write(f"  {line}\n")
+
+
+def subcommand(name: str, *examples: str) -> Callable[[Callback], Command]:
+    """Declare a command. The first sentence of its docstring is its line in `emfit --help`."""
+    return click.command(name, cls=Command, epilog="\n".join(examples))
+
+
+def option(*names: str, **settings: Any) -> Decorator:
+    """`click.option`, which also takes the `group` to list it under."""
+    return click.option(*names, cls=Option, **settings)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """Several decorators as one, in the order in which they would be written."""
+
+    def decorate(callback: Callback) -> Callback:
+        for decorator in reversed(decorators):
+            callback = decorator(callback)
+        return callback
+
+    return decorate
+
 
 INPUT = click.Path(readable=False, allow_dash=True)  # the type of all that is read, and so that -o may not overwrite
 
@@ -108,3 +185,85 @@ def _inputs(ctx: click.Context) -> list[str]:
     if inputs.count("-") > 1:
         raise UsageError("Standard input (-) can be read only once.")
     return inputs
+
+
+model_and_files = together(model_argument, files_argument)
+data_options = together(reading_options(), resource_options)
+
+
+def opened(
+    fitted: "Fitted", files: Sequence[str], output: Output, options: dict[str, Any]
+) -> "AbstractContextManager[Applied]":
+    from emfit.apply.opening import applying
+
+    others = {name: options.get(name) for name in ("weights", "memory", "threads")}
+    return applying(fitted, files, reading_of(options), progress=output.progress, **others)
+
+
+def _value(metavar: str, help: str, **settings: Any) -> dict[str, Any]:
+    return {"metavar": metavar, "help": help, **settings}
+
+
+def _flag(help: str) -> dict[str, Any]:
+    return {"is_flag": True, "help": help}
+
+
+_GROUPS = {
+    "Model": {
+        "criterion": _value("NAME", "What chooses among several k: bic (default), aic or icl."),
+        "family": _value(
+            "[COLS=]NAME",
+            f"The family of all columns, or of those named. Repeatable. One of {', '.join(NAMES)}.",
+            multiple=True,
+        ),
+        "covariance": _value(
+            "NAME", "full (default), tied, diag, spherical, one of mclust's names EII to VVV, or auto to choose."
+        ),
+        "noise": _flag("Add a uniform component for outliers."),
+    },
+    "Columns": {
+        "columns": _value("A,B", "Use only these columns.", multiple=True),
+        "exclude": _value("A,B", "Leave these columns out.", multiple=True),
+        "successes": _value("COL", "The column that counts successes."),
+        "trials": _value("COL|N", "The column that counts trials, or one number for every row."),
+        "weights": _value("COL", "Frequency weights: a weight of 3 is the row three times."),
+        "labels": _value("COL", "Known components for some rows, empty for the rest."),
+    },
+    "Search": {
+        "init": _value("MODEL", "Start from this model file, and only from there.", type=INPUT),
+        "fix": _value("NAMES", "Hold these parameters, such as means, at their --init values.", multiple=True),
+        "starts": _value("N", "How many starts to try. Default: more where they disagree.", type=int),
+        "seed": _value("N", "The seed of the search. Default: 0.", type=int),
+        "tol": _value("X", "Stop when less log-likelihood than this is left to gain. Default: 1e-6.", type=float),
+        "max-iter": _value("N", "Stop after this many iterations.", type=int),
+        "no-accelerate": _flag("Take textbook EM steps."),
+    },
+    "Insight": {
+        "explain": _flag("Show the working of each step, from one start."),
+        "se": _flag("Give standard errors."),
+        "bootstrap": _value("B", "Give 95% intervals from B bootstrap replicates.", type=int),
+        "lrt": _value("B", "Test each k against the next, with B bootstrap replicates.", type=int),
+    },
+}
+
+
+def k_option(*aliases: str, help: str) -> Decorator:
+    return option("-k", *aliases, "k", group="Model", metavar="N|A..B", help=help)
+
+
+def fit_options(without: Collection[str], **changes: dict[str, Any]) -> Decorator:
+    """All but -k and those that a command's Task refuses. Tasks need NumPy, which --help must not wait for."""
+    offered = (
+        option(f"--{name}", group=group, **settings | changes.get(name, {}))
+        for group, options in _GROUPS.items()
+        for name, settings in options.items()
+        if name not in without
+    )
+    return together(
+        files_argument,
+        *offered,
+        reading_options(without),
+        resource_options,
+        option("--scheduler", group="Resources", metavar="ADDRESS", help="Fit on a Dask cluster; local starts one."),
+        output_options("table", "json", result="the model's JSON", verbose=True),
+    )

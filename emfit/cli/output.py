@@ -3,18 +3,19 @@
 import codecs
 import errno
 import os
+import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, TextIO, cast
+from typing import Any, BinaryIO, TextIO, cast
 
 from emfit.atomic import atomic_write, check_writable
 from emfit.errors import EmfitError, UsageError
-from emfit.report.progress_bar import ProgressBar
 from emfit.report.table import Table
-from emfit.report.terminal import Screen, is_terminal
+from emfit.report.terminal import ProgressBar, Screen, inert, is_terminal
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,20 @@ class Output:
         screen = Screen.of(sys.stdout) if self.path is None else Screen()
         with self.binary() as file:
             file.write(laid_out(tables, screen).lstrip("\n").encode(screen.encoding))
+
+    def rows(self, blocks: Iterable[Any]) -> None:
+        """Write Arrow tables, end to end, as the result."""
+        from emfit.apply.records import WRITERS
+
+        pieces = WRITERS[self.format or "csv"](blocks)
+        first = next(pieces)  # whatever is wrong with the data comes to light here, before a byte goes out
+        with self.binary() as stream:
+            for piece in chain([first], pieces):
+                stream.write(_for_terminal(piece) if self.to_terminal else piece)
+
+
+def _for_terminal(piece: bytes) -> bytes:
+    return re.sub("[^\t\n -~]+", lambda unusual: inert(unusual[0]), piece.decode(errors="replace")).encode()
 
 
 def _reads(name: str, path: Path) -> bool:

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from emfit.cli import using
-from emfit.cli.frame import option, subcommand
-from emfit.cli.options import output_options
+from emfit.cli.options import data_options, model_and_files, opened, option, output_options, subcommand
 from emfit.cli.output import Output
 
 
@@ -14,7 +12,7 @@ from emfit.cli.output import Output
     "emfit predict fit.json prices.csv --method filtered",
     "emfit predict fit.json genome.fa --format bed",
 )
-@using.model_and_files
+@model_and_files
 @option(
     "--method",
     group="Hidden Markov models",
@@ -22,7 +20,7 @@ from emfit.cli.output import Output
     help="viterbi (default): the likeliest path. smoothed: each row's likeliest state. filtered: uses no later row.",
 )
 @option("--segments", group="Hidden Markov models", is_flag=True, help="Merge runs into sequence,start,end,state.")
-@using.data_options
+@data_options
 @output_options("csv", "json", "bed")
 def command(
     model: str, files: tuple[str, ...], method: str | None, segments: bool, output: Output, **options: Any
@@ -39,8 +37,8 @@ def command(
     predict.check_method(fitted.model, method)
     if merged := segments or output.format == "bed":
         predict.chain_of(fitted.model, "--segments" if segments else "--format bed")
-    with using.opened(fitted, files, output, options) as applied:
+    with opened(fitted, files, output, options) as applied:
         if merged:
-            using.write(predict.segments(applied, method, with_times=output.format != "bed"), output)
+            output.rows(predict.segments(applied, method, with_times=output.format != "bed"))
         else:
-            using.write(predict.predicted_rows(applied, method), output)
+            output.rows(predict.predicted_rows(applied, method))

@@ -3,9 +3,7 @@
 from pathlib import PurePath
 from typing import Any
 
-from emfit.cli import using
-from emfit.cli.frame import option, subcommand
-from emfit.cli.options import output_options
+from emfit.cli.options import data_options, model_and_files, opened, option, output_options, subcommand
 from emfit.cli.output import Output
 from emfit.errors import UsageError
 
@@ -13,9 +11,9 @@ _FORMATS = ("html", "png", "svg", "pdf")
 
 
 @subcommand("report", "emfit report fit.json data.csv -o fit.html", "emfit report fit.json data.csv -o fit.png")
-@using.model_and_files
+@model_and_files
 @option("--weights", group="Reading", metavar="COL", help="Frequency weights: a weight of 3 is the row three times.")
-@using.data_options
+@data_options
 @output_options(result="the .html page, or the .png, .svg or .pdf figure,")
 def command(model: str, files: tuple[str, ...], output: Output, **options: Any) -> None:
     """Plot a model against data.
@@ -33,7 +31,7 @@ def command(model: str, files: tuple[str, ...], output: Output, **options: Any) 
     from emfit.report.plots.render import whole_figure
     from emfit.report.plots.sections import sections
 
-    with using.opened(read_model(model), files, output, options) as applied:
+    with opened(read_model(model), files, output, options) as applied:
         fitted, account, plots = applied.fitted, applied.read.account, sections(digest(applied))
         content = page(fitted, account, plots).encode() if format == "html" else whole_figure(plots, format)
     with output.binary() as file:

@@ -3,9 +3,7 @@
 import logging
 import secrets
 
-from emfit.cli import using
-from emfit.cli.frame import option, subcommand
-from emfit.cli.options import model_argument, output_options
+from emfit.cli.options import model_argument, option, output_options, subcommand
 from emfit.cli.output import Output
 
 
@@ -29,4 +27,4 @@ def command(model: str, n: int, seed: int | None, with_labels: bool, output: Out
         seed = secrets.randbelow(2**32)
         logging.getLogger("emfit").info("Seed %d. Give --seed %d to draw these rows again.", seed, seed)
     with threads():
-        using.write(sampled_rows(fitted, n, seed, with_labels), output)
+        output.rows(sampled_rows(fitted, n, seed, with_labels))

@@ -3,9 +3,7 @@
 import json
 from typing import Any
 
-from emfit.cli import using
-from emfit.cli.frame import option, subcommand
-from emfit.cli.options import output_options
+from emfit.cli.options import data_options, model_and_files, opened, option, output_options, subcommand
 from emfit.cli.output import Output
 from emfit.errors import UsageError
 
@@ -13,10 +11,10 @@ _TITLES = {"log_likelihood": "Log-likelihood", "n_observations": "Observations",
 
 
 @subcommand("score", "emfit score fit.json new.csv", "emfit score fit.json new.csv --per-row > scored.csv")
-@using.model_and_files
+@model_and_files
 @option("--per-row", group="Scoring", is_flag=True, help="Give the rows of FILE, each with its log-likelihood.")
 @option("--weights", group="Scoring", metavar="COL", help="Frequency weights: a weight of 3 is the row three times.")
-@using.data_options
+@data_options
 @output_options("table", "json", "csv")
 def command(model: str, files: tuple[str, ...], per_row: bool, output: Output, **options: Any) -> None:
     """Give the log-likelihood of new data.
@@ -31,9 +29,9 @@ def command(model: str, files: tuple[str, ...], per_row: bool, output: Output, *
     from emfit.apply import score
     from emfit.modelfile.reading import read_model
 
-    with using.opened(read_model(model), files, output, options) as applied:
+    with opened(read_model(model), files, output, options) as applied:
         if per_row:
-            using.write(score.scored_rows(applied), output)
+            output.rows(score.scored_rows(applied))
         else:
             _write_totals(score.totals(applied), output)
 

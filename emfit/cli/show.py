@@ -1,9 +1,8 @@
 """`emfit show`"""
 
-from emfit.cli.frame import subcommand
-from emfit.cli.options import model_argument, output_options
+from emfit.cli.options import model_argument, output_options, subcommand
 from emfit.cli.output import Output
-from emfit.report.log import warn
+from emfit.report.terminal import warn
 
 
 @subcommand("show", "emfit show fit.json", "emfit show fit.json -o fit.txt")

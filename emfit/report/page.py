@@ -12,7 +12,7 @@ from emfit.report.plots.render import svg
 from emfit.report.plots.style import Plot, Section
 from emfit.report.table import Table
 from emfit.report.tables import tables
-from emfit.report.text import inert
+from emfit.report.terminal import inert
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en">

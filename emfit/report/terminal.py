@@ -1,17 +1,35 @@
-"""What a stream can show."""
+"""The terminal: what a stream can show, messages on standard error, and the progress bar.
 
+Rich is loaded only to draw, so that a quiet run never waits for it.
+"""
+
+import logging
 import os
 import re
 import sys
-from contextlib import suppress
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from threading import Event, RLock, Thread
 from typing import TYPE_CHECKING, TextIO
 from unicodedata import normalize
 
-from emfit.report.text import inert
+import click
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.progress import Progress
+
+
+# Control characters, line separators, marks that reorder text, and the surrogates that stand for undecodable bytes.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """With anything that a terminal would obey spelled out instead."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
 
 _NARROWEST = 30
 _SPELLED = {
@@ -75,3 +93,129 @@ class Screen:
             emoji=False,
             highlight=False,
         )
+
+
+_PATIENCE = 0.5  # seconds before the bar first shows
+_INTERVAL = 0.1  # seconds between updates
+
+_State = tuple[str, int, int | None, str]
+_BETWEEN_STAGES: _State = ("Working", 0, None, "")
+
+
+class ProgressBar:
+    """An `emfit.progress.Progress`. Calls only leave word; a thread draws, so the bar moves in silent stretches too."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._lock, self._closed = RLock(), Event()
+        self._unstarted = [Thread(target=self._keep_drawing, daemon=True)] if enabled else []
+        self._latest: _State = _BETWEEN_STAGES
+        self._display: Progress | None = None
+        self._stage: tuple[str, bool] | None = None
+
+    def __call__(self, stage: str, done: int, total: int | None = None, detail: str = "") -> None:
+        self._latest = stage, done, total, detail
+        # Not before the first call: a command that is waiting on a pipe must leave the terminal to the other one.
+        with suppress(IndexError):
+            self._unstarted.pop().start()
+
+    def _keep_drawing(self) -> None:
+        pause = _PATIENCE
+        while not self._closed.wait(pause):
+            pause = _INTERVAL
+            with self._lock, suppress(OSError):
+                if not self._closed.is_set():
+                    self._draw(*self._latest)
+
+    def _draw(self, stage: str, done: int, total: int | None, detail: str) -> None:
+        screen = Screen.of(sys.stderr)
+        display = self._display = self._display or _display(screen)
+        if (stage, total is None) != self._stage:
+            self._stage = stage, total is None
+            for task in display.task_ids:
+                display.remove_task(task)
+            display.add_task(screen.legible(stage), total=total, detail="")
+        count = f"{done:,} of {total:,}" if total else f"{done:,}" if done else ""
+        display.start()
+        display.update(
+            display.task_ids[0], completed=done, total=total, detail=screen.legible(detail) or count, refresh=True
+        )
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Out of the way of a message, which most often tells that a stage is over."""
+        with self._lock:
+            shown, self._display, self._stage, self._latest = self._display, None, None, _BETWEEN_STAGES
+            if shown:
+                shown.stop()
+            yield
+
+    def close(self) -> None:
+        with self.hidden():
+            self._closed.set()
+
+
+def _display(screen: Screen) -> "Progress":
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeRemainingColumn
+
+    return Progress(
+        SpinnerColumn("line"),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        TextColumn("{task.fields[detail]}", markup=False),
+        TimeRemainingColumn(compact=True),
+        console=screen.console(sys.stderr),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+
+
+def write_aside(text: str) -> None:
+    if sys.stderr is not None:
+        with suppress(OSError):  # a log that nobody reads must not cost the result
+            click.echo(text, file=sys.stderr, nl=False)
+
+
+def say(message: str, label: str = "", colour: str | None = None) -> None:
+    """One message: wrapped on a terminal, and one line anywhere else, for `grep`."""
+    screen = Screen.of(sys.stderr) if sys.stderr else Screen()
+    text = screen.legible(label + message)
+    if is_terminal(sys.stderr):
+        text = textwrap.fill(text, screen.width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    if label and screen.coloured:
+        text = click.style(label, fg=colour, bold=True) + text[len(label) :]
+    write_aside(text + "\n")
+
+
+def warn(message: str) -> None:
+    say(message, "Warning: ", "yellow")
+
+
+def complain(message: str) -> None:
+    say(message, "Error: ", "red")
+
+
+class _Handler(logging.Handler):
+    def __init__(self, bar: ProgressBar) -> None:
+        super().__init__()
+        self._bar = bar
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with self._bar.hidden():
+            (warn if record.levelno >= logging.WARNING else say)(record.getMessage())
+
+
+@contextmanager
+def reporting(quiet: bool) -> Iterator[ProgressBar]:
+    """Show the "emfit" logger's records, and the progress of long work."""
+    logger, bar = logging.getLogger("emfit"), ProgressBar(enabled=not quiet and is_terminal(sys.stderr))
+    handler, level = _Handler(bar), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    try:
+        yield bar
+    finally:
+        bar.close()
+        logger.removeHandler(handler)
+        logger.setLevel(level)

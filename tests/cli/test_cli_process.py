@@ -10,7 +10,7 @@ from threading import Event
 
 import pytest
 
-from emfit.report import progress_bar
+from emfit.report import terminal
 
 EMFIT = [sys.executable, "-m", "emfit"]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs a pty or /dev/stdout")
@@ -88,10 +88,10 @@ def test_the_bar_shows_only_once_work_has_gone_on(monkeypatch, patience):
             return super().write(text)
 
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
-    monkeypatch.setattr(progress_bar, "_PATIENCE", patience)
-    bar = progress_bar.ProgressBar(enabled=True)
+    monkeypatch.setattr(sys, "stderr", screen := Terminal())
+    monkeypatch.setattr(terminal, "_PATIENCE", patience)
+    bar = terminal.ProgressBar(enabled=True)
     bar("[red]Stage", 3, 8)
     assert patience or drawn.wait(60)
     bar.close()
-    assert (terminal.getvalue() == "") == bool(patience)
+    assert (screen.getvalue() == "") == bool(patience)

@@ -17,7 +17,7 @@ from emfit import api
 from emfit.atomic import atomic_write
 from emfit.cli.output import Output
 from emfit.report.iterations import iteration_lines
-from emfit.report.progress_bar import ProgressBar
+from emfit.report.terminal import ProgressBar
 from emfit.search.optimum import Search
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs links, permissions or FIFOs")
