@@ -1,11 +1,14 @@
 """Threads. Work is cut up without regard to their number and gathered in order, so they never change a result."""
 
+import ctypes
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from threading import Event
+from pathlib import Path
+from threading import Event, Lock, get_ident
 from typing import TypeVar
 
 import numpy as np
@@ -14,14 +17,35 @@ from threadpoolctl import threadpool_limits
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+CGROUPS, MEMBERSHIPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_QUOTA_FILES = (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])  # in versions 2 and 1 of control groups
+
 # Unset in the pool's own threads, where a nested map therefore runs in line.
 _pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
 
 
 def available_cores() -> int:
-    """The cores that this process may run on."""
+    """The cores that this process may run on, or fewer if a container or Slurm grants it less time than theirs."""
     affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
+    limits = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    with suppress(ValueError):
+        limits.append(int(os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")))
+    for group in control_groups("cpu"):
+        for names in _QUOTA_FILES:
+            with suppress(OSError, ValueError):  # the other version, or no quota
+                quota, period = (int(word) for name in names for word in (group / name).read_text().split())
+                limits.append(math.ceil(quota / period))
+    return min(limit for limit in limits if limit > 0)
+
+
+def control_groups(controller: str) -> Iterator[Path]:
+    """Where Linux may keep this process's limits on "cpu" or "memory": its own group and each one above it."""
+    with suppress(OSError):
+        for line in MEMBERSHIPS.read_text().splitlines():
+            _, controllers, own = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                root, group = CGROUPS / controller if controllers else CGROUPS, Path(own.lstrip("/"))
+                yield from (root / each for each in (group, *group.parents))
 
 
 @contextmanager
@@ -52,19 +76,33 @@ def ordered_map(job: Callable[[Item], Result], items: Sequence[Item], ahead: int
 
 def _share(pool: ThreadPoolExecutor, count: int, job: Callable[[int], Result], window: range) -> list[Result]:
     # Each thread draws from one iterator: a future for every item would cost as much as a small chunk's pass.
-    waiting, abandoned = iter(window), Event()
+    waiting, abandoned, lock = iter(window), Event(), Lock()
     results: dict[int, Result] = {}
+    working: set[int] = set()
 
     def work() -> None:
-        for i in waiting:
-            if abandoned.is_set():
-                return
-            results[i] = job(i)
+        with lock:
+            working.add(get_ident())
+        try:
+            for i in waiting:
+                if abandoned.is_set():
+                    return
+                results[i] = job(i)
+        finally:
+            with lock:
+                working.discard(get_ident())
 
-    workers = [pool.submit(work) for _ in range(min(count, len(window)))]
     try:
+        workers = [pool.submit(work) for _ in range(min(count, len(window)))]
         for worker in wait(workers, return_when="FIRST_EXCEPTION").done:
             worker.result()
+    except KeyboardInterrupt:
+        # Python interrupts the main thread alone. Passing that on stops any job, however deep, with no checks in it.
+        abandoned.set()
+        with lock:
+            for thread in working:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(KeyboardInterrupt))
+        raise
     finally:
         abandoned.set()
     return [results[i] for i in window]

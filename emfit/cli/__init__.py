@@ -27,6 +27,7 @@ SECTIONS = {
 }
 COMMANDS = tuple(name for names in SECTIONS.values() for name in names)
 BAD_INPUT, BAD_USAGE, NOT_CONVERGED = 1, 2, 3
+_STOPS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGXCPU", "SIGBREAK")]
 _ECHO = 1.0  # seconds in which a second signal is taken for the first, passed on by a launcher
 
 
@@ -80,6 +81,8 @@ def cli() -> None:
 def main() -> None:
     # emfit runs its own threads. BLAS would start idle ones of its own as NumPy loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Plots go to files. A notebook's backend, which its shell commands inherit, would stop matplotlib from loading.
+    os.environ.pop("MPLBACKEND", None)
     # Imports make many objects that never die, and sweeping them is much of a short run.
     gc.set_threshold(200_000)
     try:
@@ -122,7 +125,7 @@ def _release_streams() -> None:
 
 @contextmanager
 def _signals() -> Iterator[None]:
-    """SIGTERM acts like Ctrl-C, and each ends with its customary status."""
+    """A request to stop, or a terminal that closes, acts like Ctrl-C, and each ends with its customary status."""
     received: list[tuple[int, float]] = []
 
     def interrupt(number: int, _: object) -> None:
@@ -130,7 +133,7 @@ def _signals() -> Iterator[None]:
             received.append((number, monotonic()))
             raise KeyboardInterrupt
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = _STOPS if threading.current_thread() is threading.main_thread() else []
     before = {each: signal.signal(each, interrupt) for each in numbers if signal.getsignal(each) != signal.SIG_IGN}
     try:
         yield
