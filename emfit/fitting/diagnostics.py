@@ -8,7 +8,7 @@ import numpy as np
 from emfit.errors import Notice
 from emfit.model.chunks import Chunk
 from emfit.model.model import Model
-from emfit.search.climb import Candidate, Stepping
+from emfit.search.race import Candidate, Stepping
 from emfit.search.sampling import Sample
 
 _PERSISTENT = 0.6  # autocorrelation
@@ -40,7 +40,7 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, stepping: 
         )
         notices.append(Notice("drift", message))
     if not best.sound:
-        collapsed = np.flatnonzero(model.collapsed(best.sizes / min(sample.row_weight, 1))).tolist() or [0]
+        collapsed = np.flatnonzero(best.collapsed).tolist() or [0]
         searched = "" if start is not None else f" No sound fit with k = {model.k} was found."
         message = (
             f"{noun.capitalize()} {collapsed[0]} has collapsed onto a few rows or onto tied values, so the likelihood"

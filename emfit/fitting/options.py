@@ -13,7 +13,7 @@ from emfit.errors import UsageError, check_whole, suggestion
 from emfit.limits import MAX_COMPONENTS
 from emfit.model.latent.base import Latent
 from emfit.modelfile.fitted import Fitted
-from emfit.search.climb import Stepping
+from emfit.search.race import Stepping
 
 CRITERIA = ("bic", "aic", "icl")
 _LEAST = {"starts": 1, "seed": 0, "max_iter": 0, "bootstrap": 2, "lrt": 1, "threads": 1}

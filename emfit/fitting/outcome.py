@@ -20,7 +20,7 @@ from emfit.model.model import Model
 from emfit.model.statistics import criteria
 from emfit.modelfile.fitted import Fitted
 from emfit.progress import Progress
-from emfit.search.climb import Candidate
+from emfit.search.race import Candidate
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class Outcome:
 def subject_of(problem: Problem, model: Model, progress: Progress) -> Subject:
     account = problem.read.account
     in_memory = isinstance(problem.data, Local) and not account.spilled
-    return Subject(model, problem.data, problem.sample.chunk, account.rows, in_memory, problem.options.seed, progress)
+    seed, row_weight = problem.options.seed, problem.sampler.row_weight
+    return Subject(model, problem.data, problem.sample.chunk, account.rows, in_memory, seed, progress, row_weight)
 
 
 def outcome_of(
@@ -42,7 +43,7 @@ def outcome_of(
     """`start` is given if there was only one. `extras` go into the report."""
     options, data, sample = problem.options, problem.data, problem.sample
     order = np.arange(best.model.k) if options.init else summary.natural_order(best.model, best.sizes)
-    best = replace(best, model=best.model.components(order), sizes=best.sizes[order])
+    best = best.components(order)
     model, start = best.model, start and start.components(order)
     if problem.read.label_names:
         relabel = partial(Chunk.relabelled, order=order)

@@ -18,10 +18,10 @@ from emfit.model.chunks import Dataset, Local
 from emfit.modelfile.fitted import Fitted
 from emfit.parallel import threads
 from emfit.progress import Progress, silent
-from emfit.search.climb import Candidate
-from emfit.search.explorer import Effort
 from emfit.search.optimum import Search
+from emfit.search.race import Candidate
 from emfit.search.selection import Selection
+from emfit.search.tuning import Effort
 
 _log = logging.getLogger("emfit")
 
@@ -89,11 +89,11 @@ def _by_search(problem: Problem, search: Search) -> Outcome:
     blanks = setup.variants(problem.blank(), options, problem.sample.chunk)
     selection = Selection(search, blanks, options.criterion or "bic", Effort.of(options.starts), problem.n_observations)
     winner = selection.choose(ks, open_ended)
-    extras: dict[str, Any] = {"search": {"starts": winner.optimum.starts, "agreeing": winner.best.votes}}
+    extras: dict[str, Any] = {"search": {"starts": winner.optimum.restarts, "agreeing": winner.best.votes}}
     if len(selection.entries) > 1:
         extras |= selection.tables()
     if options.lrt:
         subject = subject_of(problem, winner.best.model, search.progress)
-        tested = range(ks[0], winner.blank.k + 1) if open_ended else ks[:-1] or ks
+        tested = range(ks[0], winner.template.k + 1) if open_ended else ks[:-1] or ks
         extras["lrt"] = likelihood_ratio.tests(subject, selection, tested, options.lrt)
     return outcome_of(problem, winner.best, None, extras, search.progress)

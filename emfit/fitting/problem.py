@@ -41,7 +41,7 @@ class Problem:
         self.blocks = plan.blocks(read.columns)
         admission.check_magnitudes(tuple(column.name for column in read.columns), data, read)
         admission.check_support(self.blocks, data, read)
-        self.sampler = Sampler(data, self.task.latent.sequential, self.options.seed)
+        self.sampler = Sampler(data, self.task.latent.unit, self.options.seed)
         self.sample = self.sampler.sample()
         if not isinstance(self.options.init, Fitted):
             self.blocks, redundant = admission.without_redundant(self.blocks, self.sample, data)

@@ -13,7 +13,7 @@ from emfit.inference.standard_errors import UnavailableError, standard_errors
 from emfit.inference.steps import steps
 from emfit.inference.subject import Subject, figures_document, incomplete, withheld, without_components
 from emfit.model.model import Model
-from emfit.search.climb import Candidate
+from emfit.search.race import Candidate
 
 _log = logging.getLogger("emfit")
 
@@ -63,7 +63,7 @@ class Findings:
     def _vetted(self, figures: Model, what: str) -> Model:
         model = self.subject.model
         if not self.best.sound:
-            figures = without_components(figures, model.collapsed(self.best.sizes))
+            figures = without_components(figures, self.best.collapsed)
         if names := incomplete(figures):
             _log.info("No %s for entries of %s: at a boundary, or not determined by the data.", what, ", ".join(names))
         if fixed := sorted({name for part in model.parts for name in part.fixed}):

@@ -10,19 +10,19 @@ from emfit.inference import replicates
 from emfit.inference.subject import Subject
 from emfit.model.chunks import Dataset
 from emfit.model.model import Model
-from emfit.search.climb import Candidate, Stepping
-from emfit.search.explorer import Effort
 from emfit.search.optimum import Search
+from emfit.search.race import Candidate, Stepping
 from emfit.search.sampling import Sampler
 from emfit.search.selection import Selection
+from emfit.search.tuning import Effort
 
 _log = logging.getLogger("emfit")
 
 MAX_SIMULATED_CELLS = 5_000_000  # in one chunk, once its weights are written out as rows
 
 _STEPPING = Stepping(tolerance=1e-3, max_iterations=1000)
-_FROM_TRUTH = Effort(first_starts=4, starts=0, moves=0, patience=0, widens=False, elastic=False)
-_FIRST_LOOK = Effort(first_starts=8, starts=0, moves=12, patience=0, widens=False, elastic=False)
+_FROM_TRUTH = Effort(first_restarts=4, restarts=0, moves=0, patience=0, widens=False, elastic=False)
+_FIRST_LOOK = Effort(first_restarts=8, restarts=0, moves=12, patience=0, widens=False, elastic=False)
 _TIE = 0.02  # statistics are known no better than this
 
 
@@ -42,7 +42,7 @@ def tests(subject: Subject, selection: Selection, ks: range, count: int) -> list
     written_out = round(selection.search.sampler.weight)
     if written_out > subject.rows:  # the replicates outgrow the real data
         subject = replace(subject, rows=written_out, in_memory=False)
-    test, rows = RatioTest(subject, selection.blanks[covariance], selection.effort, count), []
+    test, rows = RatioTest(subject, selection.templates[covariance], selection.effort, count), []
     for k in ks:
         if k in fits and fits[k].sound:
             rows.append(test.row(fits[k], fits.get(k + 1)))
@@ -52,12 +52,12 @@ def tests(subject: Subject, selection: Selection, ks: range, count: int) -> list
 
 
 class RatioTest:
-    """`blank` has the families and the covariance structure to test; `effort` is what the real data was given."""
+    """`template` has the families and the covariance structure to test; `effort` is what the real data was given."""
 
-    def __init__(self, subject: Subject, blank: Model, effort: Effort, count: int) -> None:
-        self.subject, self.blank, self.effort, self.count = subject, blank, effort, count
+    def __init__(self, subject: Subject, template: Model, effort: Effort, count: int) -> None:
+        self.subject, self.template, self.effort, self.count = subject, template, effort, count
         # Rounding makes ties, and ties make room for a spurious component, so the replicates need them too.
-        self.grids = replicates.grids_of(blank, subject.sample)
+        self.grids = replicates.grids_of(template, subject.sample)
 
     def row(self, null: Candidate, larger: Candidate | None) -> dict[str, Any]:
         """From the best fits to the real data. The larger is searched for if it is not given."""
@@ -89,10 +89,10 @@ class RatioTest:
         return _statistic(null, self._best(search, truth.k + 1, self.effort, [larger.model, null.model])) >= observed
 
     def _search(self, data: Dataset, seed: int) -> Search:
-        return Search(Sampler(data, self.blank.latent.sequential, seed), _STEPPING)
+        return Search(Sampler(data, self.template.latent.unit, seed), _STEPPING)
 
     def _best(self, search: Search, k: int, effort: Effort, hints: Sequence[Model]) -> Candidate:
-        return _finished(search, search.optimum(self.blank.resized(k), effort, hints).best)
+        return _finished(search, search.optimum(self.template.resized(k), effort, hints).best)
 
 
 def _finished(search: Search, candidate: Candidate) -> Candidate:

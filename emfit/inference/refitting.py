@@ -12,8 +12,7 @@ from emfit.model.chunks import UNLABELLED, Chunk, Dataset
 from emfit.model.latent.mixture import Mixture
 from emfit.model.model import Model, stack
 from emfit.model.statistics import Statistics
-from emfit.search.climb import Candidate, Climber, Stepping
-from emfit.search.explorer import carried
+from emfit.search.race import Candidate, Runner, Stepping, judged
 
 NO_ROWS = 0.01  # an expected count that is as good as none
 
@@ -32,23 +31,21 @@ def batch_size(subject: Subject) -> int:
 
 def refits(subject: Subject, datasets: Sequence[Dataset]) -> list[Model | None]:
     """None where a component collapsed or emptied. Several datasets must be resamples of one chunk."""
-    start = carried(Candidate(subject.model))
+    start = Candidate(subject.model).carried()
     if len(datasets) == 1:
-        found = [Climber(datasets[0], subject.rows, _STEPPING).finish(start)]
+        found = [Runner(datasets[0], subject.rows, _STEPPING, subject.row_weight).finish(start)]
     else:
-        found = _together(start.model, [data.collect(list)[0][0] for data in datasets])
+        found = _together(start.model, [data.collect(list)[0][0] for data in datasets], subject.row_weight)
     return [c.model if c.sound and c.sizes is not None and c.sizes.min() > NO_ROWS else None for c in found]
 
 
-def _together(start: Model, chunks: Sequence[Chunk]) -> list[Candidate]:
+def _together(start: Model, chunks: Sequence[Chunk], row_weight: float) -> list[Candidate]:
     rows, weights = chunks[0], np.array([chunk.counts for chunk in chunks])
     if (blank := rows.cells(start.columns).blank) is not None:
         weights *= ~blank | (False if rows.labels is None else rows.labels != UNLABELLED)
     evaluate = partial(_evaluate, rows, weights)
     first = evaluate(stack([start] * len(chunks)))
-    end = em.run(evaluate, first, _STEPPING.tolerance, _STEPPING.cap, _STEPPING.step()).point
-    sound = np.isfinite(end.log_likelihood) & (start.k == 1 or ~end.parameters.collapsed(end.sizes).any(axis=-1))
-    return [Candidate(end.parameters.member(i), sizes=end.sizes[i], sound=bool(sound[i])) for i in range(len(chunks))]
+    return judged(em.run(evaluate, first, _STEPPING.tolerance, _STEPPING.cap, _STEPPING.step()), row_weight)
 
 
 def _evaluate(rows: Chunk, weights: Floats, batch: Model) -> em.Point[Model]:

@@ -26,6 +26,7 @@ class Subject:
     in_memory: bool = True  # whether the data is in this process, with room for one more copy
     seed: int = 0
     progress: Progress = silent
+    row_weight: float = 1.0  # of one real row
 
     @property
     def _small(self) -> bool:

@@ -1,27 +1,25 @@
-"""The best optimum for one k. Large data is searched on samples, and only the leaders see all the rows."""
+"""The best optimum of one model. Large data is searched on samples, and only the leaders see all the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from emfit.arrays import Floats
+from emfit.model.chunks import Local
 from emfit.model.model import Model
 from emfit.progress import Progress, silent
-from emfit.search import starts
-from emfit.search.climb import Candidate, Climber, Stepping
-from emfit.search.explorer import Effort, Explorer, carried
-from emfit.search.race import Race
+from emfit.search import tuning
+from emfit.search.race import Candidate, Race, Runner, Stepping
 from emfit.search.sampling import Sample, Sampler
-from emfit.search.space import Space
-
-_CONTENDERS = 3
-_WIDER = 8  # times the first sample, where starts disagreed on that
+from emfit.search.starts import Moves, Space, models_from, restart
+from emfit.search.tuning import Effort
 
 
 @dataclass(frozen=True)
 class Optimum:
     best: Candidate  # evaluated on all the data
-    starts: int
+    restarts: int
     settled: bool  # whether a longer search would be wasted
 
 
@@ -32,26 +30,32 @@ class Search:
     progress: Progress = silent
     latest: Candidate | None = None  # the best so far, for when a fit is interrupted; no trace if from a sample
 
-    def optimum(self, blank: Model, effort: Effort, hints: Sequence[Model] = ()) -> Optimum:
-        """`blank` has the k and the families wanted. The result is near its optimum; `finish` takes it there."""
-        rng = np.random.default_rng([self.sampler.seed, blank.k, effort.first_starts])
-        size = max(self.sampler.base_size, 1 << (20 * blank.k * len(blank.columns)).bit_length())
-        explorer = first = self._explorer(blank, self.sampler.sample(size), rng)
-        first.explore(effort, hints)
-        if not (first.sample.whole or first.decided) and effort.widens:
-            explorer = self._explorer(blank, self.sampler.sample(_WIDER * size), rng)
-            explorer.adopt(first.contenders[: 2 * _CONTENDERS])
-            explorer.improve(replace(effort, starts=0, moves=effort.moves // 3, patience=1, rounds=2))
-        best = explorer.race.best if explorer.sample.whole else self._on_all_rows(explorer, first.sample, effort)
-        return Optimum(best, first.starts, first.unanimous if first.sample.whole else first.decided)
+    def optimum(self, template: Model, effort: Effort, hints: Sequence[Model] = ()) -> Optimum:
+        """`template` has the k and the families wanted. The result is near its optimum; `finish` takes it there.
 
-    def one_start(self, blank: Model) -> Model:
-        rng, space = np.random.default_rng(self.sampler.seed), Space(blank, self.sampler.sample().chunk)
-        return starts.models_from(blank, space, [starts.guess(space, blank.k, 0, rng)], rng)[0]
+        `hints` are good fits of a neighbouring model: another covariance structure, or one component fewer.
+        """
+        rng = np.random.default_rng([self.sampler.seed, template.k, effort.first_restarts])
+        size = max(self.sampler.base_size, 1 << (20 * template.k * len(template.columns)).bit_length())
+        rounds = first = Rounds(template, self.sampler.sample(size), self.stepping, rng)
+        for _ in first.run(effort.suited_to(first.cells), hints):
+            self._report(first)
+        if not (first.sample.whole or first.decided) and effort.widens:
+            rounds = Rounds(template, self.sampler.sample(tuning.WIDER * size), self.stepping, rng)
+            leaders = [each.carried() for each in first.contenders[: 2 * tuning.FINALISTS]]
+            rounds.race.enter(leaders, tuning.CARRIED_STAGES)
+            for _ in rounds.run(Effort(0, 0, effort.moves // 3, patience=1, rounds=2)):
+                self._report(rounds)
+        best = rounds.race.best if rounds.sample.whole else self._on_all_rows(rounds, first.sample, effort)
+        return Optimum(best, first.restarts, first.unanimous if first.sample.whole else first.decided)
+
+    def one_start(self, template: Model) -> Model:
+        rng, space = np.random.default_rng(self.sampler.seed), Space(template, self.sampler.sample().chunk)
+        return models_from(template, space, [restart(space, template.k, 0, rng)], rng)[0]
 
     def scored(self, candidate: Candidate) -> Candidate:
         """Evaluated on all the data."""
-        return self._climber().advance([candidate], 0, 0)[0]
+        return self._runner.advance([candidate], 0)[0]
 
     def finish(self, candidate: Candidate) -> Candidate:
         """Run one candidate on all the data until it converges."""
@@ -60,41 +64,122 @@ class Search:
             self.latest = current
             self.progress("Iterating", current.iterations, None, f"log-likelihood {current.log_likelihood:,.4f}")
 
-        return self._climber().finish(candidate, watch)
+        return self._runner.finish(candidate, watch)
 
-    def _climber(self) -> Climber:
-        return Climber(self.sampler.data, int(self.sampler.entries), self.stepping, self.sampler.row_weight)
+    @property
+    def _runner(self) -> Runner:
+        return Runner(self.sampler.data, int(self.sampler.entries), self.stepping, self.sampler.row_weight)
 
-    def _explorer(self, blank: Model, sample: Sample, rng: np.random.Generator) -> Explorer:
-        def watch() -> None:
-            best = explorer.race.best
-            self.latest = best if sample.whole else Candidate(best.model)
-            self.progress(f"Searching k = {blank.k}", explorer.starts, None, f"{explorer.starts} starts")
+    def _report(self, rounds: "Rounds") -> None:
+        best = rounds.race.best
+        self.latest = best if rounds.sample.whole else Candidate(best.model)
+        self.progress(f"Searching k = {best.model.k}", rounds.restarts, None, f"{rounds.restarts} starts")
 
-        explorer = Explorer(blank, sample, self.stepping, rng, watch)
-        return explorer
-
-    def _on_all_rows(self, explorer: Explorer, small: Sample, effort: Effort) -> Candidate:
+    def _on_all_rows(self, rounds: "Rounds", small: Sample, effort: Effort) -> Candidate:
         """A sample can rank close optima wrongly, and miss a rare cluster altogether."""
-        blank, weight = explorer.blank, self.sampler.weight
-        noise = blank.n_parameters * weight / explorer.space.n  # what a sample's fit may fall short by, and more
-        race = Race(self._climber())
-        self._contest(race, explorer.contenders[:_CONTENDERS], noise)
-        for _ in range(blank.k - 1 if effort.moves else 0):
-            scout = Explorer(blank, self.sampler.enriched(small, race.best.model), self.stepping, explorer.rng)
-            scout.births(race.best.model, min(2 * blank.k + 4, effort.moves))
-            if not self._contest(race, scout.race.field[:2], noise):
+        template, race = rounds.template, Race(self._runner)
+        noise = template.n_parameters * self.sampler.weight / rounds.space.n  # a sample's fit falls short by less
+        self._contest(race, rounds.contenders[: tuning.FINALISTS], noise)
+        for _ in range(template.k - 1 if effort.moves else 0):
+            enriched = Rounds(template, self.sampler.enriched(small, race.best.model), self.stepping, rounds.rng)
+            enriched.births(race.best.model, min(2 * template.k + 4, effort.moves))
+            if not self._contest(race, enriched.race.field[:2], noise):
                 break
         return race.best
 
     def _contest(self, race: Race, candidates: Sequence[Candidate], noise: float) -> bool:
         """One pass over all the rows each, then a few iterations for those that could still win."""
         self.progress("Checking on all rows", 0)
-        scored = race.climber.advance([carried(candidate) for candidate in candidates], 0, 0)
+        scored = race.runner.advance([candidate.carried() for candidate in candidates], 0)
         best = max([*scored, *race.field], key=lambda candidate: candidate.rank)
         close = [each for each in scored if each.rank >= (best.sound, best.log_likelihood - noise)]
         if race.field:  # most births end as the leader did, and need not be run to show it
             close = [each for each in close if each.rank > race.best.rank or not each.resembles(race.best, 0.2)]
-        gained = bool(close) and race.enter(close, legs=((2, 1.0), (6, 0.5)), margin=1.0)
+        gained = bool(close) and race.enter(close, tuning.FINAL_STAGES, margin=1.0)
         self.latest = race.best
         return gained
+
+
+class Rounds:
+    """The search on one sample: rounds of restarts and of moves, for as long as they may pay."""
+
+    def __init__(self, template: Model, sample: Sample, stepping: Stepping, rng: np.random.Generator) -> None:
+        self.template, self.sample, self.rng = template, sample, rng
+        self.space = Space(template, sample.chunk)
+        self.race = Race(Runner(Local([sample.chunk]), self.space.n, stepping, sample.row_weight))
+        self.cells = self.space.n * template.k * len(template.columns)
+        self.restarts = self.gains = 0
+
+    @property
+    def unanimous(self) -> bool:
+        """Whether nearly every restart has ended at the best optimum."""
+        return self.race.best.sound and self.race.best.votes >= tuning.UNANIMOUS * self.restarts > 0
+
+    @property
+    def contenders(self) -> list[Candidate]:
+        """The best, and those so close behind that other rows might rank them first."""
+        sound, log_likelihood = self.race.best.rank
+        cutoff = sound, log_likelihood - 0.3 * np.sqrt(self.space.n) * self.sample.row_weight
+        return [candidate for candidate in self.race.field if candidate.rank >= cutoff]
+
+    @property
+    def decided(self) -> bool:
+        """Whether a larger sample could hardly change the winner."""
+        enough = tuning.CONVINCING_VOTES if self.cells < tuning.COSTLY else 2
+        return self.unanimous or (self.race.best.votes >= enough and len(self.contenders) == 1)
+
+    def run(self, effort: Effort, hints: Sequence[Model] = ()) -> Iterator[None]:
+        """Pauses after each race, so that progress can be shown."""
+        stages = tuning.STAGES if self.cells < tuning.COSTLY else tuning.COSTLY_STAGES
+        margin = tuning.SAME if self.sample.whole else tuning.SAMPLING_NOISE
+        for entrants in filter(None, self._entrants(effort, hints)):
+            self.gains += self.race.enter(entrants, stages, margin, settle=True)
+            yield
+
+    def births(self, parent: Model, count: int) -> None:
+        """Race only guesses that give a component to the rows which `parent` explains worst."""
+        moves = Moves(parent, self.space)
+        self.race.enter(self._started(lambda _: moves.for_outliers(parent.k, self.rng), count), tuning.BIRTH_STAGES)
+
+    def _entrants(self, effort: Effort, hints: Sequence[Model]) -> Iterator[list[Candidate]]:
+        if self.template.k == 1:
+            yield self._restarted(1)
+            return
+        while self.restarts < effort.first_restarts:
+            yield self._restarted(min(effort.first_restarts - self.restarts, tuning.LARGEST_ROUND))
+        for hint in hints:
+            yield self._moved(hint, effort.moves) if hint.k < self.template.k else self._copied(hint)
+        quiet = 0
+        for _ in range(effort.rounds):
+            if quiet >= self._patience(effort):
+                return
+            easy, gains = self.unanimous, self.gains
+            yield self._restarted(0 if easy else effort.restarts)
+            # From the best fit; when that leads nowhere, the runners-up take turns with it.
+            parent = self.race.field[min((quiet + 1) // 2 if quiet % 2 else 0, len(self.race.field) - 1)]
+            yield self._moved(parent.model, effort.moves // 2 if easy else effort.moves)
+            quiet = 0 if self.gains > gains else quiet + 1
+
+    def _patience(self, effort: Effort) -> int:
+        if self.unanimous or (self.decided and not self.sample.whole):
+            return min(effort.patience, 1)
+        persevere = self.race.best.votes < tuning.CONVINCING_VOTES and self.cells < tuning.COSTLY
+        return effort.patience if persevere else min(effort.patience, 2)
+
+    def _restarted(self, count: int) -> list[Candidate]:
+        first, self.restarts = self.restarts, self.restarts + count
+        guessed = self._started(lambda i: restart(self.space, self.template.k, first + i, self.rng), count)
+        return [replace(candidate, votes=1) for candidate in guessed]
+
+    def _moved(self, parent: Model, count: int) -> list[Candidate]:
+        moves = Moves(parent, self.space)
+        return self._started(lambda _: moves.any(self.template.k, self.rng), count)
+
+    def _copied(self, hint: Model) -> list[Candidate]:
+        return self._started(lambda _: Moves(hint, self.space).table, 1)
+
+    def _started(self, guess: Callable[[int], Floats], count: int) -> list[Candidate]:
+        d = len(self.template.columns)
+        step = max(1, tuning.GUESS_CELLS // (max(self.space.n, d) * self.template.k * d))
+        groups = ([guess(i) for i in range(first, min(first + step, count))] for first in range(0, count, step))
+        return [Candidate(m) for tables in groups for m in models_from(self.template, self.space, tables, self.rng)]

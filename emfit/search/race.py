@@ -1,58 +1,170 @@
-"""Many short runs, the best of them continued."""
+"""EM runs as the search sees them: candidates that are judged and ranked, and of which the best are continued."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from emfit.search.climb import Candidate, Climber
+import numpy as np
 
-# Each leg's length in accelerated iterations, and the share of the field that runs it.
-Legs = Sequence[tuple[int, float]]
+from emfit import em
+from emfit.arrays import Bools, Floats, Ints
+from emfit.model.chunks import Dataset
+from emfit.model.model import Model, stack
+from emfit.parallel import ordered_map
+from emfit.search import tuning
+from emfit.search.acceleration import PASSES, Squarem
 
-_LAST_LEG = 100
-_FAR_BEHIND = 30.0
-_REMEMBERED = 24  # optima
-TOLERANCE = 1e-3  # enough to rank optima; only the winner is taken further
-SAME = 0.01  # log-likelihoods this close are one optimum
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    model: Model
+    trace: Sequence[float] = ()  # empty until evaluated
+    sizes: Floats = field(default_factory=lambda: np.empty(0))
+    collapsed: Bools = field(default_factory=lambda: np.empty(0, dtype=bool))  # for each component
+    sound: bool = True
+    converged: bool = False
+    votes: int = 0  # the restarts that led here
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.trace[-1]
+
+    @property
+    def iterations(self) -> int:
+        return max(len(self.trace) - 1, 0)
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """Higher is better: any sound fit beats any collapsed one. Rounding error breaks no ties."""
+        return self.sound, round(self.log_likelihood, 9)
+
+    def resembles(self, other: "Candidate", within: float) -> bool:
+        """Whether the components, in whatever order, have about the same sizes."""
+        return all(abs(a - b) <= within * b for a, b in zip(sorted(self.sizes), sorted(other.sizes), strict=True))
+
+    def components(self, order: Ints) -> "Candidate":
+        return replace(
+            self, model=self.model.components(order), sizes=self.sizes[order], collapsed=self.collapsed[order]
+        )
+
+    def carried(self) -> "Candidate":
+        """As a start on other rows, where what these never showed may well occur."""
+        return Candidate(self.model.transform(lambda part: part.loosened(1e-5)), votes=self.votes)
+
+
+def judged(run: em.Run[Model], row_weight: float) -> list[Candidate]:
+    """A run's model, or each of its batch. Only here is soundness judged. `row_weight` is that of one real row."""
+    model, sizes = run.point.parameters, run.point.sizes
+    collapsed = np.atleast_2d(model.collapsed(sizes / row_weight) & (model.k > 1))
+    traces = np.nan_to_num(run.trace, nan=-np.inf, neginf=-np.inf).reshape(len(run.trace), -1).T.tolist()
+    sound = ~collapsed.any(axis=-1) & np.isfinite(run.point.log_likelihood)
+    models = [model.member(i) for i in range(len(sizes))] if sizes.ndim > 1 else [model]
+    converged = np.ravel(run.converged).tolist()
+    return list(map(Candidate, models, traces, np.atleast_2d(sizes), collapsed, sound.tolist(), converged))
+
+
+@dataclass(frozen=True)
+class Stepping:
+    """How the user wants every run to step and stop."""
+
+    accelerate: bool = True
+    tolerance: float = em.DEFAULT_TOLERANCE
+    max_iterations: int | None = None
+
+    @property
+    def cap(self) -> int:
+        if self.max_iterations is not None:
+            return self.max_iterations
+        return 10_000 if self.accelerate else 100_000
+
+    def step(self) -> em.Step[Model]:
+        return Squarem() if self.accelerate else em.textbook
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs EM on one body of data."""
+
+    data: Dataset
+    entries: int
+    stepping: Stepping
+    row_weight: float = 1.0  # of one real row, where weights are fractions or a sample's rows stand for many
+
+    def finish(self, candidate: Candidate, watch: Callable[[Candidate], None] | None = None) -> Candidate:
+        """Continue one run until the user's own rule stops it."""
+        so_far: list[float] = []
+
+        def report(point: em.Point[Model], trace: Sequence[Floats]) -> None:
+            if watch:
+                so_far.extend(map(float, trace[len(so_far) :]))
+                watch(Candidate(point.parameters, so_far, point.sizes, votes=candidate.votes))
+
+        history = [np.array(value) for value in candidate.trace[:-1]]
+        point, stepping = self._evaluate(candidate.model), self.stepping
+        run = em.run(self._evaluate, point, stepping.tolerance, stepping.cap, stepping.step(), report, history)
+        return replace(judged(run, self.row_weight)[0], votes=candidate.votes)
+
+    def advance(self, candidates: Sequence[Candidate], cycles: int) -> list[Candidate]:
+        """Continue many runs, in batches, for up to `cycles` accelerated iterations or as many passes."""
+        if not candidates:
+            return []
+        model = candidates[0].model
+        d = len(model.columns)
+        size = int(np.clip(tuning.BATCH_CELLS // (max(self.entries, d) * d * model.k), 1, tuning.LARGEST_BATCH))
+        size -= size % 4 if size > 4 else 0  # a kernel may take four models in one vector
+        batches = [candidates[first : first + size] for first in range(0, len(candidates), size)]
+        job = partial(self._advance, cycles if self.stepping.accelerate else cycles * PASSES)
+        advanced: list[Candidate] = []
+        for batch in ordered_map(job, batches):
+            advanced += batch
+        return advanced
+
+    def _advance(self, iterations: int, batch: Sequence[Candidate]) -> list[Candidate]:
+        iterations = min(iterations, self.stepping.cap - max(candidate.iterations for candidate in batch))
+        point = self._evaluate(stack([candidate.model for candidate in batch]))
+        run = em.run(self._evaluate, point, tuning.TOLERANCE * self.row_weight, iterations, self.stepping.step())
+        pairs = zip(batch, judged(run, self.row_weight), strict=True)
+        return [replace(new, trace=(*old.trace[:-1], *new.trace), votes=old.votes) for old, new in pairs]
+
+    def _evaluate(self, model: Model) -> em.Point[Model]:
+        return model.evaluate(self.data)
 
 
 class Race:
-    """The distinct candidates seen so far on one body of data, best first."""
+    """Many short runs, the best of them continued. `field` holds the distinct ones seen so far, best first."""
 
-    def __init__(self, climber: Climber) -> None:
-        self.climber = climber
-        self._margin = SAME * climber.row_weight
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+        self._margin = tuning.SAME * runner.row_weight
         self.field: list[Candidate] = []
 
     @property
     def best(self) -> Candidate:
         return self.field[0]
 
-    def enter(self, entrants: Sequence[Candidate], legs: Legs, margin: float = SAME, settle: bool = False) -> bool:
-        """Race newcomers, and say whether one of them took the lead by more than a margin."""
+    def enter(
+        self, entrants: Sequence[Candidate], stages: tuning.Stages, margin: float = tuning.SAME, settle: bool = False
+    ) -> bool:
+        """Race newcomers, and say whether one of them took the lead by more than a margin.
+
+        To settle is to run whichever candidate leads until one stays in the lead: a leader may yet collapse.
+        """
         before = self.best if self.field else None
         newcomers = list(entrants)
-        for cycles, share in legs:
+        for cycles, share in stages:
             chosen = [each for each in newcomers if self._unfinished(each)][: max(2, round(share * len(entrants)))]
-            newcomers = self._absorb([*(c for c in newcomers if c not in chosen), *self._advance(chosen, cycles)])
-        self.field = self._distinct([*self.field, *newcomers])[:_REMEMBERED]
-        if settle:
-            self._settle()
-        margin *= self.climber.row_weight
+            newcomers = self._absorb([*(c for c in newcomers if c not in chosen), *self.runner.advance(chosen, cycles)])
+        self.field = self._distinct([*self.field, *newcomers])[: tuning.REMEMBERED]
+        while settle and self._unfinished(self.best) and self.best.iterations < tuning.LAST_STAGE:
+            self.field = self._distinct([*self.runner.advance([self.best], tuning.LAST_STAGE), *self.field[1:]])
+        margin *= self.runner.row_weight
         return before is None or self.best.rank > (before.sound, before.log_likelihood + margin)
-
-    def _settle(self) -> None:
-        """Run whichever candidate leads until one stays in the lead: a leader may yet collapse."""
-        while self._unfinished(self.best) and self.best.iterations < _LAST_LEG:
-            self.field = self._distinct([*self._advance([self.best], _LAST_LEG), *self.field[1:]])
-
-    def _advance(self, candidates: Sequence[Candidate], cycles: int) -> list[Candidate]:
-        return self.climber.advance(candidates, cycles, TOLERANCE * self.climber.row_weight)
 
     def _unfinished(self, candidate: Candidate) -> bool:
         if not candidate.trace:
             return True
         return (
-            not (candidate.converged or self._hopeless(candidate)) and candidate.iterations < self.climber.stepping.cap
+            not (candidate.converged or self._hopeless(candidate)) and candidate.iterations < self.runner.stepping.cap
         )
 
     def _hopeless(self, candidate: Candidate) -> bool:
@@ -60,7 +172,7 @@ class Race:
         if not (self.field and self.best.sound):
             return False
         recent = candidate.trace[-1] - candidate.trace[max(-4, -len(candidate.trace))]
-        reach = candidate.log_likelihood + 30 * recent + _FAR_BEHIND * self.climber.row_weight
+        reach = candidate.log_likelihood + 30 * recent + tuning.FAR_BEHIND * self.runner.row_weight
         return not candidate.sound or (candidate.iterations > 3 and reach < self.best.log_likelihood)
 
     def _absorb(self, newcomers: Iterable[Candidate]) -> list[Candidate]:

@@ -11,10 +11,7 @@ import numpy as np
 from emfit.arrays import Floats
 from emfit.model.chunks import Chunk, Dataset, join
 from emfit.model.model import Model
-
-_STRETCHES = 16  # that make up a sample of sequences
-_WORST_ROWS = 1024
-_WORST_STRETCHES, _SHORT_STRETCH = 32, 64
+from emfit.search.tuning import SAMPLE_ROWS, SAMPLE_STEPS, SHORT_STRETCH, STRETCHES, WORST_ROWS, WORST_STRETCHES
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class Sample:
 @dataclass
 class Sampler:
     data: Dataset
-    sequential: bool
+    unit: str  # as the latent structure has it
     seed: int
     _drawn: dict[int, Sample] = field(default_factory=dict)
 
@@ -36,8 +33,7 @@ class Sampler:
 
     @property
     def base_size(self) -> int:
-        """Neighbouring steps say much the same, so a sample of sequences needs more of them."""
-        return 1 << 15 if self.sequential else 1 << 13
+        return SAMPLE_STEPS if self.unit == "sequence" else SAMPLE_ROWS
 
     @property
     def row_weight(self) -> float:
@@ -48,7 +44,7 @@ class Sampler:
         """About `size` rows, or everything if there are not twice as many."""
         size = size or self.base_size
         if size not in self._drawn:
-            self._drawn[size] = self._stretches(size) if self.sequential else self._rows(size)
+            self._drawn[size] = self._stretches(size) if self.unit == "sequence" else self._rows(size)
         return self._drawn[size]
 
     def _rows(self, size: int) -> Sample:
@@ -60,16 +56,16 @@ class Sampler:
     def _stretches(self, size: int) -> Sample:
         if self.rows <= 2 * size and self.chunks == 1:
             return Sample(next(chunk for shard in self.data.collect(list) for chunk in shard), whole=True)
-        length = size // _STRETCHES
-        stride = max(length, int(self.rows) // _STRETCHES)
+        length = size // STRETCHES
+        stride = max(length, int(self.rows) // STRETCHES)
         shards = self.data.collect(partial(_draw_stretches, length, stride))
         return Sample(join([stretch for shard in shards for stretch in shard]).collapsed(), whole=False)
 
     def enriched(self, sample: Sample, model: Model) -> Sample:
         """A sample together with the rows of all the data that a model explains worst, where a rare cluster hides."""
-        if self.sequential:
+        if self.unit == "sequence":
             found = (scored for shard in self.data.collect(partial(_worst_stretches, model)) for scored in shard)
-            stretches = [stretch for _, stretch in nsmallest(_WORST_STRETCHES, found, key=itemgetter(0))]
+            stretches = [stretch for _, stretch in nsmallest(WORST_STRETCHES, found, key=itemgetter(0))]
             return Sample(join([sample.chunk.window(0, sample.chunk.rows), *stretches]).collapsed(), whole=False)
         scores, worst = _lowest(self.data.collect(partial(_worst_rows, model)))
         ordinary = next(model.latent.row_scores(model, [sample.chunk])) > scores.max()
@@ -81,15 +77,15 @@ def _totals(chunks: Sequence[Chunk]) -> Floats:
 
 
 def _draw_rows(rate: float, seed: int, chunks: Sequence[Chunk]) -> Chunk:
-    """Each entry is kept with a chance in proportion to its weight, and then weighs for those that were not."""
+    """Each entry is kept with a probability in proportion to its weight, and then weighs for those that were not."""
     drawn = []
     for chunk in chunks:
         used = np.flatnonzero(chunk.counts > 0)
-        chances = np.minimum(chunk.counts[used] * rate, 1.0)
+        probabilities = np.minimum(chunk.counts[used] * rate, 1.0)
         # A row's draw goes by its position, so that it is the same wherever the data was cut into shards.
         draws = np.random.Generator(np.random.PCG64(seed).advance(chunk.offset)).random(chunk.entries)
-        kept = draws[used] < chances
-        weights = chunk.counts[used[kept]] / chances[kept]
+        kept = draws[used] < probabilities
+        weights = chunk.counts[used[kept]] / probabilities[kept]
         drawn.append(replace(chunk.pick(used[kept]), weights=None if (weights == 1).all() else weights))
     return join(drawn)
 
@@ -116,16 +112,16 @@ def _worst_rows(model: Model, chunks: Sequence[Chunk]) -> tuple[Floats, Chunk]:
 def _lowest(scored: Sequence[tuple[Floats, Chunk]]) -> tuple[Floats, Chunk]:
     scores = np.concatenate([scores for scores, _ in scored])
     chunk = scored[0][1] if len(scored) == 1 else join([chunk for _, chunk in scored])
-    lowest = np.sort(np.argpartition(scores, min(_WORST_ROWS, len(scores) - 1))[:_WORST_ROWS])
+    lowest = np.sort(np.argpartition(scores, min(WORST_ROWS, len(scores) - 1))[:WORST_ROWS])
     return scores[lowest], chunk.pick(lowest)
 
 
 def _worst_stretches(model: Model, chunks: Sequence[Chunk]) -> list[tuple[float, Chunk]]:
     worst: list[tuple[float, Chunk]] = []
     for chunk, scores in zip(chunks, model.latent.row_scores(model, chunks), strict=True):
-        firsts = np.arange(0, chunk.rows, _SHORT_STRETCH)
+        firsts = np.arange(0, chunk.rows, SHORT_STRETCH)
         totals = np.add.reduceat(scores, firsts)
-        for i in np.argsort(totals, kind="stable")[:_WORST_STRETCHES]:
-            worst.append((totals[i], chunk.window(firsts[i], min(firsts[i] + _SHORT_STRETCH, chunk.rows))))
-        worst = nsmallest(_WORST_STRETCHES, worst, key=itemgetter(0))
+        for i in np.argsort(totals, kind="stable")[:WORST_STRETCHES]:
+            worst.append((totals[i], chunk.window(firsts[i], min(firsts[i] + SHORT_STRETCH, chunk.rows))))
+        worst = nsmallest(WORST_STRETCHES, worst, key=itemgetter(0))
     return worst

@@ -11,28 +11,22 @@ import numpy as np
 from emfit.model.chunks import Chunk
 from emfit.model.model import Model
 from emfit.model.statistics import criteria
-from emfit.search.climb import Candidate
-from emfit.search.explorer import Effort
+from emfit.search import tuning
 from emfit.search.optimum import Optimum, Search
+from emfit.search.race import Candidate
+from emfit.search.tuning import Effort
 
 _log = logging.getLogger("emfit")
 
-_LONG_SEARCH = 9
 _STILL_IMPROVING = (
-    f"The fit still improves at k = {_LONG_SEARCH - 1}, so the search goes on. If the data is skewed or has no distinct"
+    "The fit still improves at k = %d, so the search goes on. If the data is skewed or has no distinct"
     " groups, that can take long: a range such as -k 1..6 sets a bound."
 )
-_PATIENCE = 3  # values of k in a row that fail to improve
-_CONTENDING = 10.0  # a candidate this close to the best criterion gets the full search
-_MOST_CONTENDERS = 4
-# Every candidate gets a quick search first, the quicker when there are many structures to try.
-_SCREEN = Effort(first_starts=12, starts=0, moves=16, patience=1, rounds=3, widens=False, elastic=False)
-_GLANCE = Effort(first_starts=8, starts=0, moves=6, patience=0, widens=False, elastic=False)
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    blank: Model
+    template: Model
     covariance: str | None
     optimum: Optimum
     figures: dict[str, float]
@@ -44,13 +38,13 @@ class Entry:
 
     @property
     def key(self) -> dict[str, Any]:
-        return {"k": self.blank.k} | ({"covariance": self.covariance} if self.covariance else {})
+        return {"k": self.template.k} | ({"covariance": self.covariance} if self.covariance else {})
 
 
 @dataclass
 class Selection:
     search: Search
-    blanks: dict[str | None, Model]  # a one-component model for each covariance structure to try
+    templates: dict[str | None, Model]  # a one-component model for each covariance structure to try
     criterion: str
     effort: Effort
     n_observations: float
@@ -60,15 +54,19 @@ class Selection:
 
     def choose(self, ks: range, open_ended: bool) -> Entry:
         """The winner, run to convergence. An open-ended range stops once the criterion has clearly turned."""
-        waiting = list(ks)
+        waiting, first_effort = list(ks), tuning.SCREEN if len(self.templates) == 1 else tuning.GLANCE
+        if len(ks) == len(self.templates) == 1 or not self.effort.elastic:  # or the user said how many starts
+            first_effort = self.effort
         try:
             while True:
                 if waiting and not (open_ended and self._turned(waiting[0])):
-                    if open_ended and waiting[0] == _LONG_SEARCH and self.ranked()[0].blank.k == _LONG_SEARCH - 1:
-                        _log.info(_STILL_IMPROVING)
-                    self._screen(waiting.pop(0), alone=len(ks) == len(self.blanks) == 1)
+                    k = waiting.pop(0)
+                    if open_ended and k == tuning.LONG_SEARCH == self.ranked()[0].template.k + 1:
+                        _log.info(_STILL_IMPROVING, k - 1)
+                    for covariance, template in self.templates.items():
+                        self._try(template.resized(k), covariance, first_effort)
                 elif contender := next((entry for entry in self._contenders() if not entry.thorough), None):
-                    self._try(contender.blank, contender.covariance, self.effort, thorough=True)
+                    self._try(contender.template, contender.covariance, self.effort)
                 else:
                     break
         except KeyboardInterrupt:
@@ -79,7 +77,7 @@ class Selection:
 
     def tables(self) -> dict[str, Any]:
         """For the model file. A collapsed fit's figures mean nothing, so it is listed apart and without them."""
-        entries, winner = sorted(self.entries.values(), key=lambda entry: entry.blank.k), self.ranked()[0]
+        entries, winner = sorted(self.entries.values(), key=lambda entry: entry.template.k), self.ranked()[0]
         compared = [entry for entry in entries if entry.best.sound or entry is winner]
         return {
             "criterion": self.criterion,
@@ -94,38 +92,31 @@ class Selection:
         return not entry.best.sound, round(entry.figures[self.criterion], 6)  # of equals, the first tried wins
 
     def _turned(self, k: int) -> bool:
-        return bool(self.entries) and k > self.ranked()[0].blank.k + _PATIENCE
+        return bool(self.entries) and k > self.ranked()[0].template.k + tuning.PATIENCE
 
     def _contenders(self) -> list[Entry]:
         """The leaders; and on small data the next k up, as a quick search is likelier to fall short at a larger k."""
         best, *others = self.ranked()
-        limit = best.figures[self.criterion] + _CONTENDING
-        close = [entry for entry in others if entry.figures[self.criterion] < limit][: _MOST_CONTENDERS - 1]
-        larger = self.entries.get((best.blank.k + 1, best.covariance), best)
+        limit = best.figures[self.criterion] + tuning.CONTENDING
+        close = [entry for entry in others if entry.figures[self.criterion] < limit][: tuning.MOST_CONTENDERS - 1]
+        larger = self.entries.get((best.template.k + 1, best.covariance), best)
         return [best, *close, *[larger] * self.search.sampler.sample().whole]
 
-    def _screen(self, k: int, alone: bool) -> None:
-        effort = self.effort if alone else _SCREEN if len(self.blanks) == 1 else _GLANCE
-        if not self.effort.elastic:  # the user said how many starts
-            effort = self.effort
-        for covariance, blank in self.blanks.items():
-            self._try(blank.resized(k), covariance, effort, thorough=effort is self.effort)
-
-    def _try(self, blank: Model, covariance: str | None, effort: Effort, thorough: bool) -> None:
-        key = blank.k, covariance
-        same_k = [entry for entry in self.ranked() if entry.blank.k == blank.k][:2]
-        hints = [self.entries[each] for each in (key, (blank.k - 1, covariance)) if each in self.entries]
-        optimum = self.search.optimum(blank, effort, [entry.best.model for entry in hints + same_k])
+    def _try(self, template: Model, covariance: str | None, effort: Effort) -> None:
+        key = template.k, covariance
+        same_k = [entry for entry in self.ranked() if entry.template.k == template.k][:2]
+        hints = [self.entries[each] for each in (key, (template.k - 1, covariance)) if each in self.entries]
+        optimum = self.search.optimum(template, effort, [entry.best.model for entry in hints + same_k])
         if key in self.entries and self.entries[key].best.rank > optimum.best.rank:
             optimum = replace(optimum, best=replace(self.entries[key].best, votes=optimum.best.votes))
-        self._record(Entry(blank, covariance, optimum, {}, thorough or optimum.settled))
+        self._record(Entry(template, covariance, optimum, {}, effort is self.effort or optimum.settled))
 
     def _record(self, entry: Entry) -> Entry:
-        figures = criteria(entry.best.log_likelihood, self.n_observations, entry.blank.n_parameters)
+        figures = criteria(entry.best.log_likelihood, self.n_observations, entry.template.n_parameters)
         if self.criterion == "icl":
             doubt = sum(self.search.sampler.data.collect(partial(_doubt, entry.best.model)))
             figures["icl"] = figures["bic"] + 2 * doubt
-        entry = self.entries[entry.blank.k, entry.covariance] = replace(entry, figures=figures)
+        entry = self.entries[entry.template.k, entry.covariance] = replace(entry, figures=figures)
         return entry
 
     def _finished(self) -> Entry:
@@ -138,10 +129,11 @@ class Selection:
 
 
 def _doubt(model: Model, chunks: Sequence[Chunk]) -> float:
-    """Minus the log of the chance that every row is in its likeliest component: ICL's penalty, as in mclust."""
+    """Minus the log of the probability that every row is in its likeliest component: ICL's penalty, as in mclust."""
     doubt = 0.0
-    for chunk, chances in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
+    for chunk, probabilities in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
         repeats = 1 if chunk.index is None else np.bincount(chunk.index, minlength=chunk.entries)
-        likeliest = np.maximum(chances.max(axis=0), 1 - chances.sum(axis=0))  # the remainder is any noise
+        own = probabilities[: model.k]
+        likeliest = np.maximum(own.max(axis=0), 1 - own.sum(axis=0))  # the remainder is any noise
         doubt -= float(np.log(likeliest) @ chunk.by_row(chunk.counts / repeats))
     return doubt

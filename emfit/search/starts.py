@@ -1,40 +1,112 @@
-"""Starts. Each is a guessed table of responsibilities, so the same ones serve every family."""
+"""Restarts and moves. Each is a guessed k × rows table of responsibilities, so the same ones serve every family."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from emfit.arrays import Floats, Ints
-from emfit.model.chunks import UNLABELLED
+from emfit.arrays import Floats, Ints, softmax
+from emfit.model.chunks import UNLABELLED, Chunk
+from emfit.model.families.base.family import Family
 from emfit.model.model import Model, stack
-from emfit.search.space import Space, pick, principal_axes, squared_distances
-
-Guess = Callable[[Space, int, np.random.Generator], Floats]  # gives k × rows
-
-_SOFTNESS = 0.05  # a discrete family must not start at a chance or rate of 0, which EM never leaves
+from emfit.search.tuning import SOFTNESS
 
 
-def guess(space: Space, k: int, number: int, rng: np.random.Generator) -> Floats:
-    """The `number`th start. No one kind finds the best on all data, so the kinds take turns."""
+class Space:
+    """A sample's rows as points, seen in several ways. Coordinates are columns × rows, and never depend on units."""
+
+    def __init__(self, model: Model, sample: Chunk) -> None:
+        self.sequential = model.latent.unit == "sequence"
+        self.chunk = sample.window(0, sample.rows) if self.sequential else sample.pick(slice(None))
+        self.weights, self.n = self.chunk.counts, self.chunk.entries
+        features = np.vstack([block.features(self.chunk.cells(block.columns)) for block in model.blocks])
+        self.standard = np.array([_standardised(feature) for feature in features])
+
+    @cached_property
+    def white(self) -> Floats:
+        return whitened(self.standard, self.weights)
+
+    def view(self, rng: np.random.Generator) -> Floats:
+        """One of the ways to see the rows. A state may show only in what surrounds a step."""
+        points = self.standard if rng.random() < 0.5 else self.white
+        if not self.sequential or self.n < 8:
+            return points
+        width = round(np.exp(rng.uniform(np.log(2), np.log(max(3, self.n / 16)))))
+        match rng.integers(7):
+            case 0 | 1:
+                return _moving_average(points, width)
+            case 2:
+                return _moving_average(np.abs(points), width)
+            case 3:
+                return np.vstack([points, np.roll(points, rng.choice([-1, 1]), axis=1)])
+        return points
+
+
+def pick(weights: Floats, rng: np.random.Generator, count: int = 1) -> Ints:
+    """Indices drawn in proportion to weights, or evenly if all are 0."""
+    totals = np.cumsum(weights)
+    if not totals[-1] > 0:
+        return rng.integers(len(weights), size=count)
+    return np.asarray(np.searchsorted(totals, rng.random(count) * totals[-1]).clip(max=len(weights) - 1))
+
+
+def squared_distances(points: Floats, centre: Floats) -> Floats:
+    offsets = points - centre[:, None]
+    return np.asarray(np.einsum("dn,dn->n", offsets, offsets))
+
+
+def principal_axes(points: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """The centred points, and the variances (ascending) and directions of their axes."""
+    shares = (weights + 1e-300) / (weights + 1e-300).sum()
+    centred = points - (points @ shares)[:, None]
+    spreads, axes = np.linalg.eigh(centred * shares @ centred.T)
+    return centred, spreads, axes
+
+
+def whitened(points: Floats, weights: Floats) -> Floats:
+    centred, spreads, axes = principal_axes(points, weights)
+    # The symmetric root, as the signs of the axes are arbitrary. Directions without spread are dropped.
+    scales = np.where(spreads > 1e-12 * spreads[-1], 1 / np.sqrt(np.maximum(spreads, 1e-200)), 0.0)
+    return np.asarray(axes * scales @ axes.T @ centred)
+
+
+def _standardised(feature: Floats) -> Floats:
+    """By a scale that a few wild values cannot move. A missing value goes to the middle."""
+    seen = np.sort(feature[np.isfinite(feature)])
+    if not len(seen):
+        return np.zeros(len(feature))
+    low, middle, high = seen[(np.array([0.05, 0.5, 0.95]) * len(seen)).astype(int)]
+    standard = (feature - middle) / ((high - low) or (seen[-1] - seen[0]) or 1.0)
+    return np.asarray(np.clip(np.nan_to_num(standard, posinf=0, neginf=0), -1e9, 1e9))
+
+
+def _moving_average(points: Floats, width: int) -> Floats:
+    totals = np.cumsum(np.pad(points, ((0, 0), (width // 2 + 1, (width - 1) // 2)), mode="reflect"), axis=1)
+    return np.asarray((totals[:, width:] - totals[:, :-width]) / width)
+
+
+def restart(space: Space, k: int, number: int, rng: np.random.Generator) -> Floats:
+    """The `number`th restart. No one kind finds the best on all data, so the kinds take turns."""
     return (_KINDS[(number - 1) % len(_KINDS)] if number else balanced)(space, k, rng)
 
 
-def models_from(blank: Model, space: Space, tables: Sequence[Floats], rng: np.random.Generator) -> list[Model]:
-    """An M-step on each guess. `blank` has k components that each cover the whole sample."""
-    chunk, k = space.chunk, blank.k
+def models_from(template: Model, space: Space, tables: Sequence[Floats], rng: np.random.Generator) -> list[Model]:
+    """An M-step on each guess. `template` has k components that each cover the whole sample."""
+    chunk, k = space.chunk, template.k
     hard = np.array(tables)
     if chunk.labels is not None:
         # Half of the starts go by the labelled rows alone, so that the guessed groups need not match the labels.
         trust = np.resize([1e-3, 1.0], (len(hard), 1, 1))
         hard = np.where(chunk.labels == UNLABELLED, hard * trust, chunk.labels == np.arange(k)[:, None])
-    soft = (1 - _SOFTNESS) * hard + _SOFTNESS * hard.mean(axis=1, keepdims=True) / k
-    batch = stack([blank] * len(hard))
-    blocks = tuple(
-        block.maximize(block.statistics(chunk.cells(block.columns), (soft if block.discrete else hard) * space.weights))
-        for block in batch.blocks
-    )
+    soft = (1 - SOFTNESS) * hard + SOFTNESS * hard.mean(axis=1, keepdims=True) / k
+    batch = stack([template] * len(hard))
+    blocks = tuple(_m_step(block, chunk, soft if block.discrete else hard) for block in batch.blocks)
     started = Model(batch.latent.seeded(soft, chunk, rng), blocks)
     return [started.member(i) for i in range(len(hard))]
+
+
+def _m_step(block: Family, chunk: Chunk, guesses: Floats) -> Family:
+    return block.maximize(block.statistics(chunk.cells(block.columns), guesses * chunk.counts))
 
 
 def _table(groups: Ints, k: int) -> Floats:
@@ -96,7 +168,86 @@ def random_shares(space: Space, k: int, rng: np.random.Generator) -> Floats:
     return np.asarray(shares / shares.sum(axis=0))
 
 
-_KINDS: tuple[Guess, ...] = (
+_KINDS = (
     *(kmeans_plus_plus, slices, random_rows, random_shares),
     *(kmeans_plus_plus, shells, random_rows, kmeans_plus_plus),
 )
+
+
+class Moves:
+    """Guesses near a fit that is already good: free one component, and spend it somewhere else."""
+
+    def __init__(self, model: Model, space: Space) -> None:
+        self.space = space
+        self.table = next(model.latent.posteriors(model, [space.chunk]))[: model.k]
+        self.log_densities = model.log_density(space.chunk)[: model.k]
+        scores = next(model.latent.row_scores(model, [space.chunk]))
+        self.worst_first = np.argsort(scores, kind="stable")
+
+    def any(self, k: int, rng: np.random.Generator) -> Floats:
+        """A k × rows guess. The fit has k components, or one fewer."""
+        if k == len(self.table) and rng.random() < 0.15:
+            return self._shaken(rng)
+        rest = self._room(k, rng)
+        return self._split(rest, rng) if rng.random() < 0.6 else self._birth(rest, rng.random() < 0.4, rng)
+
+    def for_outliers(self, k: int, rng: np.random.Generator) -> Floats:
+        """A guess that gives one component to rows which the fit explains badly."""
+        return self._birth(self._room(k, rng), True, rng)
+
+    def _room(self, k: int, rng: np.random.Generator) -> Floats:
+        """The table with k − 1 components. Those that overlap others, or are small, are the likeliest to go."""
+        if len(self.table) < k:
+            return self.table
+        overlaps = self.table * self.space.weights @ self.table.T
+        sizes = overlaps.sum(axis=1) + 1e-9
+        np.fill_diagonal(overlaps, 0)
+        shared = overlaps.sum(axis=1) / sizes
+        gone = pick(0.2 / k + shared / (shared.sum() + 1e-9) + 0.3 / sizes / (1 / sizes).sum(), rng)[0]
+        rest = np.delete(self.table, gone, axis=0)
+        if rng.random() < 0.4 and overlaps[gone].sum() > 0:
+            rest[pick(np.delete(overlaps[gone], gone), rng)[0]] += self.table[gone]
+            return rest
+        rest += self.table[gone] * softmax(np.delete(self.log_densities, gone, axis=0))[0]
+        return rest
+
+    def _split(self, table: Floats, rng: np.random.Generator) -> Floats:
+        """Cut one component in two: across its long axis, along a column or at random, or into core and rim."""
+        parent = pick(np.sqrt(table @ self.space.weights), rng)[0]
+        points, weights = self.space.view(rng), table[parent] * self.space.weights
+        match rng.integers(5):
+            case 0 | 1:
+                centred, _, axes = principal_axes(points, weights)
+                scores = axes[:, -1] @ centred
+            case 2:
+                scores = points[rng.integers(len(points))]
+            case 3:
+                scores = rng.standard_normal(len(points)) @ whitened(points, weights)
+            case _:
+                scores = np.square(whitened(points, weights)).sum(axis=0)
+        beyond = scores > np.median(scores[pick(weights, rng, 4)])
+        result = np.vstack([table, table[parent] * beyond])
+        result[parent] *= ~beyond
+        return result
+
+    def _birth(self, table: Floats, badly_fitted: bool, rng: np.random.Generator) -> Floats:
+        """A new component on one row and its neighbours."""
+        space = self.space
+        row = self.worst_first[int(_log_uniform(1, space.n / 10, rng)) - 1] if badly_fitted else rng.integers(space.n)
+        points = space.view(rng)
+        if rng.random() < 0.5:
+            points = whitened(points, table[table[:, row].argmax()] * space.weights)
+        distances = squared_distances(points, points[:, row])
+        fewest = 1 if space.n < 30 else len(space.chunk.columns) + 2
+        count = min(int(_log_uniform(fewest, space.n / (len(table) + 1), rng)), space.n - 1)
+        taken = distances <= np.partition(distances, count)[count]
+        return np.vstack([table * ~taken, taken])
+
+    def _shaken(self, rng: np.random.Generator) -> Floats:
+        """The same groups, blurred or thinned, so that rows on a border may change sides."""
+        table = (self.table + 1e-6) ** rng.uniform(0.1, 1) * rng.exponential(size=self.table.shape)
+        return np.asarray(table / table.sum(axis=0) * (1e-3 + (rng.random(self.space.n) < rng.uniform(0.3, 1.2))))
+
+
+def _log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(max(low, high)))))

@@ -4,18 +4,165 @@ The three letters of a name say so in that order: Equal, Varying, or that of the
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from typing import ClassVar
 
 import numpy as np
 
-from emfit.arrays import Floats, ratio
+from emfit.arrays import Floats, Ints, ratio
 from emfit.errors import UsageError, suggestion
-from emfit.model.families.base.orientations import Orientation, orientation_named
-from emfit.model.families.base.spreads import SHAPES, VOLUMES, Shape, Volume
 
 _MOST_STEPS = 200
 _SETTLED = 1e-13  # a gain in log-likelihood for each row
 _NO_ROWS = 1e-100
+
+
+# Volume and shape: the likeliest variances along axes that are already chosen. Arrays are (..., k, d or 1).
+
+
+@dataclass(frozen=True)
+class Volume:
+    equal: bool
+
+    def count(self, k: int) -> int:
+        return 1 if self.equal else k
+
+    def pooled(self, array: Floats, axis: int = -2) -> Floats:
+        """Summed over the components that share a volume."""
+        return array.sum(axis=axis, keepdims=True) if self.equal else array
+
+
+@dataclass(frozen=True)
+class Shape:
+    equal: bool
+    spherical: bool = False
+
+    def count(self, k: int, d: int) -> int:
+        return 0 if self.spherical else (d - 1) * (1 if self.equal else k)
+
+    def spreads(self, volume: Volume, sums: Floats, sizes: Floats, least: Floats, before: Floats) -> Floats:
+        """From sums of squares, with none below `least`. Exact, but for an equal shape at varying volumes."""
+        if self.equal == volume.equal:
+            bound = least.max(axis=-2, keepdims=True) if self.equal else least
+            return np.broadcast_to(np.maximum(volume.pooled(sums) / volume.pooled(sizes), bound), sums.shape)
+        return _equal_shapes(sums, sizes, least, before) if self.equal else _equal_volumes(sums, sizes, least)
+
+
+def _equal_shapes(sums: Floats, sizes: Floats, least: Floats, before: Floats) -> Floats:
+    """One step: the best shape for the volumes before, then the best volumes for that shape."""
+    volumes = before.sum(axis=-1, keepdims=True)
+    shape = (sums / volumes).sum(axis=-2, keepdims=True) / sizes.sum(axis=-2, keepdims=True)
+    shape = np.maximum(shape, (least / volumes).max(axis=-2, keepdims=True))
+    volumes = (sums / shape).sum(axis=-1, keepdims=True) / (sizes * sums.shape[-1])
+    return np.asarray(np.maximum(volumes, (least / shape).max(axis=-1, keepdims=True)) * shape)
+
+
+def _equal_volumes(sums: Floats, sizes: Floats, least: Floats) -> Floats:
+    """Each component's sums are divided by its share of the rows: the shares that make the determinants equal."""
+    rows, d = sizes.sum(axis=-2, keepdims=True), sums.shape[-1]
+    volumes = np.exp(np.log(sums).sum(axis=-1, keepdims=True) / d)
+    volume = volumes.sum(axis=-2, keepdims=True) / rows
+    spreads: Floats = sums / volumes * volume
+    return spreads if (spreads >= least).all() else _equal_volumes_on_floor(sums, rows, least, d * np.log(volume))
+
+
+def _equal_volumes_on_floor(sums: Floats, rows: Floats, least: Floats, log_determinant: Floats) -> Floats:
+    """An axis held at the floor leaves less for the others. Newton's method raises the determinant until all fit."""
+    lowest = np.log(least).sum(axis=-1, keepdims=True)
+    log_determinant = np.maximum(log_determinant, lowest.max(axis=-2, keepdims=True))
+    longest = np.cumsum(-np.sort(np.log(least) - np.log(sums)), axis=-1)
+    for _ in range(_MOST_STEPS):
+        # A component's share, were only its 1, 2, ... d longest axes off the floor. The largest is the true one.
+        log_shares = (longest - (log_determinant - lowest)) / np.arange(1, sums.shape[-1] + 1)
+        shares, free = np.exp(log_shares.max(axis=-1, keepdims=True)), log_shares.argmax(axis=-1, keepdims=True) + 1
+        total = shares.sum(axis=-2, keepdims=True)
+        step = np.maximum(np.log(total / rows), 0) * total / (shares / free).sum(axis=-2, keepdims=True)
+        if not (step > 1e-11).any():
+            break
+        log_determinant = log_determinant + step
+    return np.asarray(np.maximum(sums / shares, least))
+
+
+# Orientation: the likeliest axes, as the columns of (..., k or 1, d, d) arrays.
+
+
+class Orientation:
+    """Each component has its own axes: those of its scatter, from the shortest to the longest."""
+
+    diagonal: ClassVar[bool] = False
+    shared: ClassVar[bool] = False
+
+    def count(self, k: int, d: int) -> int:
+        return 0 if self.diagonal else (1 if self.shared else k) * d * (d - 1) // 2
+
+    def first(self, scatter: Floats, current: Floats) -> Floats:
+        return _eigenvectors(scatter)
+
+    def turned(self, axes: Floats, scatter: Floats, spreads: Floats) -> Floats | None:
+        """Better axes for these variances along them. None where the first were the best."""
+        return None
+
+
+class Upright(Orientation):
+    """The axes are the data's columns."""
+
+    diagonal = True
+
+    def first(self, scatter: Floats, current: Floats) -> Floats:
+        return np.eye(scatter.shape[-1])
+
+
+class Common(Orientation):
+    """One set of axes for components of different shapes: Flury's common principal components."""
+
+    shared = True
+
+    def first(self, scatter: Floats, current: Floats) -> Floats:
+        # Uneven weights, or one component's long axis could cancel another's.
+        weights = np.sqrt(np.arange(current.shape[-3]) + np.pi) / np.trace(current, axis1=-2, axis2=-1)
+        return _eigenvectors((current * weights[..., None, None]).sum(axis=-3, keepdims=True))
+
+    def turned(self, axes: Floats, scatter: Floats, spreads: Floats) -> Floats:
+        """A sweep that turns every pair of axes to its best angle. As a complex vector, a pair turns by a product."""
+        d = axes.shape[-1]
+        precisions = (1 + 1e-13 * np.arange(d)) / spreads  # equal variances would give no reason to leave a saddle
+        frame = np.concatenate([axes, scatter @ axes], axis=-3)
+        for p, q in _rounds(d):
+            pairs = frame[..., p] + 1j * frame[..., q]
+            gaps = precisions[..., q] - precisions[..., p]
+            pull = np.einsum("...ip,...kip,...kp->...p", pairs[..., 0, :, :], pairs[..., 1:, :, :], gaps)
+            pairs *= np.exp(-0.5j * np.arctan2(pull.imag, pull.real))[..., None, None, :]
+            frame[..., p], frame[..., q] = pairs.real, pairs.imag
+        return frame[..., :1, :, :]
+
+
+class Pooled(Common):
+    """One set of axes for components of one shape: those of all the scatter, with the volumes divided out."""
+
+    def first(self, scatter: Floats, current: Floats) -> Floats:
+        return self.turned(current, scatter, np.diagonal(current, axis1=-2, axis2=-1))
+
+    def turned(self, axes: Floats, scatter: Floats, spreads: Floats) -> Floats:
+        return _eigenvectors((scatter / spreads.sum(axis=-1)[..., None, None]).sum(axis=-3, keepdims=True))
+
+
+def _eigenvectors(matrices: Floats) -> Floats:
+    """With the widest column first, LAPACK finds the short axes accurately even if the units differ greatly."""
+    d = matrices.shape[-1]
+    order = np.argsort(-np.diagonal(matrices.reshape(-1, d, d).sum(axis=0)))
+    return np.asarray(np.linalg.eigh(matrices[..., order[:, None], order])[1][..., np.argsort(order), :])
+
+
+@cache
+def _rounds(d: int) -> list[tuple[Ints, Ints]]:
+    """All pairs of d axes as a round-robin tournament, so that the pairs of a round can turn at once."""
+    last = d - 1 + d % 2  # stays put while the others circle; when d is odd, it is a bye
+    rounds = []
+    for turn in range(last):
+        pairs = [((turn + i) % last, (turn - i) % last if i else last) for i in range(d % 2, (last + 1) // 2)]
+        p, q = np.array(pairs).T
+        rounds.append((p, q))
+    return rounds
 
 
 @dataclass(frozen=True)
@@ -172,8 +319,14 @@ def headroom(matrices: Floats, floor: Floats) -> Floats:
     return np.asarray(np.linalg.eigvalsh(matrices / (root[..., None] * root[..., None, :]))[..., 0])
 
 
+def _structure(name: str) -> Structure:
+    shape = Shape(equal=name[1] != "V", spherical=name[1] == "I")
+    orientation = {"I": Upright, "E": Pooled if shape.equal else Common, "V": Orientation}[name[2]]
+    return Structure(name, Volume(equal=name[0] == "E"), shape, orientation())
+
+
 STRUCTURES = {
-    name: Structure(name, VOLUMES[name[0]], SHAPES[name[1]], orientation_named(name[2], SHAPES[name[1]].equal))
+    name: _structure(name)
     for name in ("EII", "VII", *(volume + shape + axes for axes in "IEV" for shape in "EV" for volume in "EV"))
 }
 ALIASES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII", "e": "EEE", "v": "VVV"}

@@ -1,0 +1,70 @@
+"""The search's constants, each with its reason. benchmarks/quality.py shows what a change to one does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+# Sizes, in cells: rows × columns × components.
+SMALL = 6_000  # below this, restarts cost so little that it takes twice as many to pass for an easy problem
+COSTLY = 1 << 20  # from here a pass costs more than Python does, so runs are dropped sooner
+BATCH_CELLS, LARGEST_BATCH = 1 << 20, 64  # runs share each pass: enough of them to hide the cost of Python
+GUESS_CELLS = 1 << 19  # in the guesses that are held at once, which bounds their memory
+
+# Starts
+SOFTNESS = 0.05  # a discrete family must not start at a probability or rate of 0, which EM never leaves
+LARGEST_ROUND = 32  # of restarts; progress is reported, and the best kept, between rounds
+
+# The race. A stage is a number of accelerated iterations, and the share of the entrants that runs them.
+Stages = Sequence[tuple[int, float]]
+STAGES = (7, 1.0), (12, 0.3), (30, 0.1)  # the eventual winner is seldom outside the top third after 7
+COSTLY_STAGES = (2, 1.0), (5, 0.3), (12, 0.15), (30, 0.1)
+CARRIED_STAGES = ((12, 1.0),)  # the leaders of a smaller sample are few, and near their optima
+BIRTH_STAGES = (3, 1.0), (8, 0.25)  # a component on a rare cluster shows its gain at once
+FINAL_STAGES = (2, 1.0), (6, 0.5)  # on all the rows, where every pass is dear
+LAST_STAGE = 100  # iterations of the leader, which may yet collapse
+TOLERANCE = 1e-3  # enough to rank optima; only the winner is taken further
+SAME = 0.01  # log-likelihoods this close are one optimum
+FAR_BEHIND = 30.0  # in log-likelihood: more than a run that is slowing down ever makes up
+REMEMBERED = 24  # optima, so that a run on its way to one of them can be stopped
+
+# When to stop
+UNANIMOUS = 0.85  # of the restarts: where so many agree, moves hardly ever gain
+CONVINCING_VOTES = 6  # a better optimum that is as easy to reach would have been found by then
+
+# Large data
+SAMPLE_ROWS, SAMPLE_STEPS = 1 << 13, 1 << 15  # neighbouring steps say much the same, so it takes more of them
+STRETCHES = 16  # in a sample of sequences: enough to meet each regime, and long enough to show its stays
+WIDER = 8  # times the first sample, where restarts disagreed on that
+SAMPLING_NOISE = 2.0  # a smaller gain on a sample says nothing of all the data
+FINALISTS = 3  # that are compared on all the rows
+WORST_ROWS = 1024  # that a fit explains worst, among which a rare cluster is sought
+WORST_STRETCHES, SHORT_STRETCH = 32, 64  # the same for a rare state
+
+# The choice of model
+PATIENCE = 3  # values of k in a row that fail to improve: the criterion can dip again after one or two
+LONG_SEARCH = 9  # the k at which the user is told why it takes long
+CONTENDING = 10.0  # a quick search falls short by less than this, so candidates this close get the full one
+MOST_CONTENDERS = 4
+
+
+@dataclass(frozen=True)
+class Effort:
+    first_restarts: int = 16
+    restarts: int = 24  # in each later round
+    moves: int = 24  # in each round
+    patience: int = 4  # rounds in a row without a gain, where restarts disagree
+    rounds: int = 16  # at most: with too large a k, ever smaller gains can be found for a long time
+    widens: bool = True  # whether a close result on a sample is followed up on a larger one
+    elastic: bool = True  # whether a small problem gets more
+
+    @staticmethod
+    def of(starts: int | None) -> "Effort":
+        """The default, or what goes with a number of starts given by the user."""
+        return Effort() if starts is None else Effort(starts, 0, min(starts // 2, 32), 1, elastic=False)
+
+    def suited_to(self, cells: int) -> "Effort":
+        return replace(self, first_restarts=2 * self.first_restarts) if self.elastic and cells <= SMALL else self
+
+
+# Every candidate gets a quick search first, the quicker when there are many structures to try.
+SCREEN = Effort(first_restarts=12, restarts=0, moves=16, patience=1, rounds=3, widens=False, elastic=False)
+GLANCE = Effort(first_restarts=8, restarts=0, moves=6, patience=0, widens=False, elastic=False)
