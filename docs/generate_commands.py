@@ -28,6 +28,19 @@ STREAMS = """\
 - **`-o PATH`** gets the result whole or not at all. A path that is an input, or cannot be written, is refused before
   any work. With `--format table`, a fit writes its JSON there and its tables to standard output.
 
+The suffix of `-o` names the format. One that the command cannot write, or that `--format` contradicts, is refused
+before any work. A suffix that names none, such as `.txt`, gets the command's usual output.
+
+| result | suffixes |
+| --- | --- |
+| a fit's model | `.json`, not compressed. Under any other name it replaces only a model or an empty file |
+| rows | `.csv`, `.tsv`, `.json`, `.jsonl`, `.parquet`, `.feather`, `.xlsx`; for an HMM's segments also `.bed` |
+| `report` | `.html`, `.png`, `.svg`, `.pdf` |
+| compression, after any of those | `.gz`, `.bz2`, `.xz`, `.zst`, `.zip` |
+
+In Parquet, Feather and a workbook, a column whose cells are all plain numbers holds numbers. Any other holds text as
+typed, so `007` and `1,5` stay as they are. A workbook takes at most 1,048,576 rows.
+
 JSON and CSV are UTF-8 in any locale. `NO_COLOR=1` turns colour off, and `COLUMNS` sets the width of tables.
 
 ## Exit status
@@ -38,11 +51,11 @@ JSON and CSV are UTF-8 in any locale. `NO_COLOR=1` turns colour off, and `COLUMN
 | 1 | Bad data, a bad model, or a file that cannot be read or written. |
 | 2 | Wrong usage. |
 | 3 | Not converged at the default cap on iterations. The model is still written. |
-| 130, 143 | Ended by Ctrl-C, or by SIGTERM. |
+| 130, 143, 129 | Ended by Ctrl-C, SIGTERM or SIGHUP. No temporary file is left. |
 
 ## Interrupting a fit
 
-On Ctrl-C or SIGTERM, a fit with `-o fit.json` saves its best parameters so far as `fit.partial.json`, marked not
+On any of those signals, a fit with `-o fit.json` saves its best parameters so far as `fit.partial.json`, marked not
 converged. If that name is taken it uses `fit.partial-2.json`, and so on. `fit.json` is left as it was. To go on:
 
 ```sh

@@ -13,7 +13,7 @@ from emfit.apply.aligning import gathered
 from emfit.apply.frames import filled_copy, frame_of, matched, sources_of
 from emfit.apply.opening import Applied, applying
 from emfit.arrays import Floats, Ints
-from emfit.atomic import atomic_write
+from emfit.atomic import atomic_write, check_model_path
 from emfit.data import Reading, Source
 from emfit.errors import UsageError, suggestion
 from emfit.fitting.options import Options, Task, component_range, family_options, names
@@ -162,6 +162,7 @@ class Fit(Fitted):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, whole or not at all."""
+        check_model_path(path)
         with atomic_write(path) as file:
             file.write(to_json(self).encode())
 

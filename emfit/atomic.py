@@ -1,26 +1,84 @@
-"""Writing a file whole or not at all."""
+"""Writing a file: in the format that its name gives, and whole or not at all."""
 
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import BinaryIO
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
+from pathlib import Path, PurePath
+from typing import Any, BinaryIO
 
-from emfit.errors import EmfitError
+from emfit.errors import EmfitError, UsageError
+
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
+_ALIASES = {"tab": "tsv", "ndjson": "jsonl", "pq": "parquet", "arrow": "feather", "htm": "html"}
+# Those that emfit writes, and those that it does not but that a reader would believe. Any other suffix is just a name.
+_FORMATS = frozenset(
+    """csv tsv json jsonl parquet feather xlsx bed html png svg pdf
+    xls xlsm xlsb ods arff dta sav zsav por sas7bdat xpt fcs npy npz mat rds rda rdata h5 hdf5 nc orc avro db sqlite
+    duckdb pkl pickle joblib xml yaml yml toml fa fasta fna faa fastq bedgraph bg gff gtf vcf wig bw bam doc docx pptx
+    tex jpg jpeg gif tif tiff webp eps tar tgz bgz lz4 lzma br 7z rar gz bz2 xz zst zip""".split()  # noqa: SIM905
+)
+
+
+def named_format(path: str | os.PathLike[str]) -> tuple[str | None, str | None]:
+    """The format that a file's suffix names, if any, and the suffix of its compression, if any."""
+    name = PurePath(os.fspath(path).lower())
+    compression = name.suffix if name.suffix in COMPRESSIONS else None
+    suffix = (PurePath(name.stem) if compression else name).suffix.removeprefix(".")
+    format = _ALIASES.get(suffix, suffix)
+    return format if format in _FORMATS else None, compression
+
+
+def check_model_path(path: str | os.PathLike[str]) -> None:
+    """A model is plain JSON, and must not take the name or the place of data."""
+    format, compression = named_format(path)
+    if format not in (None, "json") or compression:
+        raise UsageError(
+            f"A model is saved as plain JSON, which {os.fspath(path)} does not name. Use a name such as fit.json."
+            " For the rows with their labels, give that model to emfit predict."
+        )
+    with suppress(OSError):
+        if not is_stream(path):
+            with Path(path).open("rb") as file:
+                head = file.read(1 << 16)
+            first = head.lstrip()[:1]
+            if first and b"emfit-model" not in head and (format is None or first == b"["):
+                raise UsageError(f"{os.fspath(path)} holds something other than a model. Choose another name.")
 
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` when the block ends well. A device or pipe is written directly."""
+    """A file, compressed if its name says so, that takes the place of `path` when the block ends well.
+
+    A device or pipe is written directly.
+    """
     check_writable(path)
     try:
-        with _opened(Path(path)) as file:
-            yield file
+        with _opened(Path(path)) as file, ExitStack() as stack:
+            yield _compressing(file, Path(path), stack)
     except OSError as error:
         if isinstance(error, BrokenPipeError):
             raise
         raise _refusal(path, error.strerror or str(error)) from None
+
+
+def _compressing(file: BinaryIO, path: Path, stack: ExitStack) -> Any:
+    """No time is recorded, so the same rows give the same bytes."""
+    match named_format(path)[1]:
+        case ".gz":
+            return stack.enter_context(import_module("gzip").GzipFile("", "wb", 6, file, mtime=0))
+        case ".bz2" | ".xz" as suffix:
+            return stack.enter_context(import_module("bz2" if suffix == ".bz2" else "lzma").open(file, "wb"))
+        case ".zst":  # Arrow closes the file that it is given
+            own = stack.enter_context(os.fdopen(os.dup(file.fileno()), "wb"))
+            return stack.enter_context(import_module("pyarrow").CompressedOutputStream(own, "zstd"))
+        case ".zip":
+            from zipfile import ZIP_DEFLATED, ZipFile
+
+            archive = stack.enter_context(ZipFile(file, "w", ZIP_DEFLATED))
+            return stack.enter_context(archive.open(path.stem, "w", force_zip64=True))
+    return file
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:

@@ -74,3 +74,7 @@ def label_column(fitted: Fitted, labels: Floats | Ints) -> Named:
 def name_columns(fitted: Fitted, labels: Floats | Ints) -> list[Named]:
     """One column if the components have names. Noise has none."""
     return [("name", words(("", *fitted.names), labels + 1))] if fitted.names else []
+
+
+def one_row(figures: dict[str, float]) -> Table:
+    return table_of((name, arrow.from_numpy(np.array([figure]))) for name, figure in figures.items())

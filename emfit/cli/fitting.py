@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from emfit.modelfile.fitted import Fitted
 
 _LISTS = ("columns", "exclude", "fix")
-_TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".xlsx", ".xls", ".ods", ".parquet", ".pq", ".jsonl", ".ndjson", ".bed"}
 
 
 def run(command: str, files: Sequence[str], output: Output, **options: Any) -> None:
@@ -59,11 +58,6 @@ def _present(outcome: "Outcome", output: Output) -> None:
             write_aside("\n")
         for notice in fitted.warnings:
             warn(notice.message)
-        if output.path is not None and Path(output.path).suffix.lower() in _TABLE_SUFFIXES:
-            warn(
-                f"{output.path} holds the model as JSON, not a table. For the rows with their labels, run"
-                f" emfit predict {shlex.quote(output.path)} FILE."
-            )
     if output.path is None and not tables_are_result:
         _write(fitted, output)
 

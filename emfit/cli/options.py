@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from emfit.cli.output import Output
+from emfit.atomic import check_model_path
+from emfit.cli.output import Output, chosen_format
 from emfit.errors import UsageError
 from emfit.model.families import NAMES
 from emfit.report.terminal import reporting
@@ -141,42 +142,45 @@ resource_options = together(
 )
 
 
-def output_options(*formats: str, result: str = "the result", verbose: bool = False) -> Decorator:
-    """-o and -q, with --format and --json if there are formats. The command gets them as one `output`."""
+def output_options(
+    *formats: str, result: str = "the result", fit: bool = False, files: Sequence[str] = ()
+) -> Decorator:
+    """-o and -q, with --format and --json if there are formats. The command gets them as one `output`.
+
+    `files` are further formats, which only the suffix of -o asks for. A fit's -o is its model, whatever the --format.
+    """
     offered = [option("-o", "--output", group="Output", metavar="PATH", type=_OUTPUT, help=f"Write {result} here.")]
     if formats:
         offered.append(option("--format", group="Output", type=click.Choice(formats), help="The form of the output."))
     if "json" in formats:
         offered.append(option("--json", group="Output", is_flag=True, help="Short for --format json."))
     offered.append(option("-q", "--quiet", group="Output", is_flag=True, help="Report only warnings and errors."))
-    if verbose:
+    if fit:
         offered.append(option("-v", "--verbose", group="Output", is_flag=True, help="Log every iteration."))
-    return together(*offered, _with_output)
+
+    def with_output(callback: Callback) -> Callback:
+        @wraps(callback)
+        def run(output: str | None, quiet: bool, **others: Any) -> Any:
+            format, json, verbose = (others.pop(name, None) for name in ("format", "json", "verbose"))
+            if json and format not in (None, "json"):
+                raise UsageError(f"--json and --format {format} contradict each other. Drop one.")
+            if quiet and verbose:
+                raise UsageError("-q and -v contradict each other. Drop one.")
+            path, format = None if output == "-" else output, "json" if json else format
+            with reporting(quiet) as progress:
+                format = format if fit else chosen_format(path, format, [*formats, *files])
+                to = Output(path, format, quiet, verbose, progress)
+                to.check(_inputs(click.get_current_context()))
+                if fit and path is not None:
+                    check_model_path(path)
+                return callback(output=to, **others)
+
+        return run
+
+    return together(*offered, with_output)
 
 
 _OUTPUT = click.Path(readable=False, allow_dash=True)
-
-
-def _with_output(callback: Callback) -> Callable[..., Any]:
-    @wraps(callback)
-    def run(
-        output: str | None,
-        quiet: bool,
-        format: str | None = None,
-        json: bool = False,
-        verbose: bool = False,
-        **others: Any,
-    ) -> Any:
-        if json and format not in (None, "json"):
-            raise UsageError(f"--json and --format {format} contradict each other. Drop one.")
-        if quiet and verbose:
-            raise UsageError("-q and -v contradict each other. Drop one.")
-        with reporting(quiet) as progress:
-            to = Output(None if output == "-" else output, "json" if json else format, quiet, verbose, progress)
-            to.check(_inputs(click.get_current_context()))
-            return callback(output=to, **others)
-
-    return run
 
 
 def _inputs(ctx: click.Context) -> list[str]:
@@ -265,5 +269,5 @@ def fit_options(without: Collection[str], **changes: dict[str, Any]) -> Decorato
         reading_options(without),
         resource_options,
         option("--scheduler", group="Resources", metavar="ADDRESS", help="Fit on a Dask cluster; local starts one."),
-        output_options("table", "json", result="the model's JSON", verbose=True),
+        output_options("table", "json", result="the model's JSON", fit=True),
     )

@@ -12,16 +12,31 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO, cast
 
-from emfit.atomic import atomic_write, check_writable
+from emfit.atomic import atomic_write, check_writable, named_format
 from emfit.errors import EmfitError, UsageError
 from emfit.report.table import Table
 from emfit.report.terminal import ProgressBar, Screen, inert, is_terminal
+
+_RECORDS = ("csv", "tsv", "json", "jsonl", "parquet", "feather", "xlsx")  # whatever can be CSV can be any of these
+
+
+def chosen_format(path: str | None, format: str | None, offered: Sequence[str]) -> str | None:
+    """What the suffix of -o names, if the command can write that; otherwise the --format."""
+    if path is None or (named := named_format(path)[0]) is None:
+        return format
+    written = [each for each in dict.fromkeys([*_RECORDS * ("csv" in offered), *offered]) if each != "table"]
+    if named not in written:
+        suffixes = ", ".join(f".{each}" for each in written + ["txt"] * ("table" in offered))
+        raise UsageError(f"-o {path}: this command does not write {named}. End the name in one of {suffixes}.")
+    if format not in (None, named):
+        raise UsageError(f"--format {format} and -o {path} contradict each other. Change one.")
+    return named
 
 
 @dataclass(frozen=True)
 class Output:
     path: str | None  # None for standard output
-    format: str | None  # None unless the user chose one
+    format: str | None  # None unless the user chose one, by --format or by the suffix of -o
     quiet: bool
     verbose: bool
     progress: ProgressBar

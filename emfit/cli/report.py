@@ -1,6 +1,5 @@
 """`emfit report`"""
 
-from pathlib import PurePath
 from typing import Any
 
 from emfit.cli.options import data_options, model_and_files, opened, option, output_options, subcommand
@@ -14,15 +13,14 @@ _FORMATS = ("html", "png", "svg", "pdf")
 @model_and_files
 @option("--weights", group="Reading", metavar="COL", help="Frequency weights: a weight of 3 is the row three times.")
 @data_options
-@output_options(result="the .html page, or the .png, .svg or .pdf figure,")
+@output_options(result="the .html page, or the .png, .svg or .pdf figure,", files=_FORMATS)
 def command(model: str, files: tuple[str, ...], output: Output, **options: Any) -> None:
     """Plot a model against data.
 
     -o is required, and its suffix chooses the form: a self-contained page, which also holds the model's tables and
     warnings, or one figure.
     """
-    format = PurePath(output.path or "").suffix.lower().removeprefix(".")
-    if format not in _FORMATS:
+    if (format := output.format) is None:
         raise UsageError("-o must name a file that ends in .html, .png, .svg or .pdf, as in -o fit.html.")
 
     from emfit.modelfile.reading import read_model

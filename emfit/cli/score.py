@@ -37,9 +37,13 @@ def command(model: str, files: tuple[str, ...], per_row: bool, output: Output, *
 
 
 def _write_totals(totals: dict[str, float], output: Output) -> None:
+    if output.format not in (None, "json", "table"):
+        from emfit.apply.columns import one_row
+
+        output.rows([one_row(totals)])
+        return
     forms = {
         "json": json.dumps(totals, indent=2),
-        "csv": f"{','.join(totals)}\n{','.join(map(str, totals.values()))}",
         "table": "\n".join(
             f"{_TITLES.get(name, name.upper()):<15}{value:>16,.{0 if isinstance(value, int) else 4}f}"
             for name, value in totals.items()

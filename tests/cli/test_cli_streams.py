@@ -169,7 +169,7 @@ def _default_signals():
 
 
 @pytest.mark.usefixtures("_default_signals")
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(("number", "status"), [(each, 128 + each) for each in signal.Signals if each in (1, 2, 15)])
 def test_an_interrupted_fit_is_saved_beside_the_output(run, monkeypatch, number, status):
     for name in "fit.json", "fit.partial.json":
         Path(name).write_text("finished")
@@ -190,9 +190,18 @@ def test_an_interrupted_choice_of_k_is_not_resumed(run, monkeypatch, k, choosing
     assert ("does not resume the choice" in run(f"gmm data.csv {k} -o fit.json", status=130).stderr) == choosing
 
 
-def test_a_model_under_the_name_of_a_table_is_pointed_out(run):
-    assert "emfit predict out.CSV" in run("gmm data.csv -k 1 -q -o out.CSV").stderr
-    assert json.loads(Path("out.CSV").read_text())["warnings"] == []
+@pytest.mark.parametrize("name", ["out.CSV", "out.xlsx", "fit.json.gz", "fit.png", "sequences.txt", "records.json"])
+def test_a_model_takes_neither_the_name_nor_the_place_of_data(run, name):
+    Path(name).write_text("[1]")
+    [line] = run("gmm data.csv -o", name, status=2).stderr.splitlines()
+    assert name in line
+    assert Path(name).read_text() == "[1]"
+
+
+def test_a_model_replaces_a_model_under_any_other_name(run):
+    for k in 1, 2:
+        run(f"gmm data.csv -k {k} -o fit.v2")
+    assert json.loads(Path("fit.v2").read_text())["k"] == 2
 
 
 @pytest.mark.parametrize(
