@@ -81,7 +81,7 @@ def test_steps_keep_the_structure_and_the_floor_and_never_lose(name, sizes):
         for step in range(4):
             estimate = structure.estimate(scatter, rows, current, floor)
             assert_has_structure(name, estimate)
-            assert headroom(estimate, floor).min() > 1 - 1e-6
+            assert headroom(estimate, floor).min() > 1 - 1e-9 - 1e-14 * np.linalg.cond(estimate).max()
             rounding = 1e-9 + 1e-15 * rows.sum() * np.linalg.cond(estimate).max()
             assert step == 0 or loss(estimate, scatter, rows) <= loss(current, scatter, rows) + rounding
             current, scatter = estimate, scatter * rng.uniform(0.95, 1.05, (3, 1, 1))

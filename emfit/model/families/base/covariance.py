@@ -11,6 +11,7 @@ import numpy as np
 
 from emfit.arrays import Floats, Ints, ratio
 from emfit.errors import UsageError, suggestion
+from emfit.model import linalg
 
 _MOST_STEPS = 200
 _SETTLED = 1e-13  # a gain in log-likelihood for each row
@@ -150,7 +151,7 @@ def _eigenvectors(matrices: Floats) -> Floats:
     """With the widest column first, LAPACK finds the short axes accurately even if the units differ greatly."""
     d = matrices.shape[-1]
     order = np.argsort(-np.diagonal(matrices.reshape(-1, d, d).sum(axis=0)))
-    return np.asarray(np.linalg.eigh(matrices[..., order[:, None], order])[1][..., np.argsort(order), :])
+    return np.asarray(linalg.eigh(matrices[..., order[:, None], order])[1][..., np.argsort(order), :])
 
 
 @cache
@@ -279,7 +280,7 @@ def _loss(matrices: Floats, scatter: Floats, sizes: Floats) -> Floats:
     sd = np.sqrt(variances(matrices))
     outer = sd[..., None] * sd[..., None, :]
     log_determinants = np.linalg.slogdet(matrices / outer)[1] + 2 * np.log(sd).sum(axis=-1)
-    misfit = (np.linalg.inv(matrices / outer) * scatter / outer).sum(axis=(-2, -1))
+    misfit = (linalg.inverse(matrices / outer) * scatter / outer).sum(axis=(-2, -1))
     return np.asarray((sizes[..., 0, 0] * log_determinants + misfit).sum(axis=-1))[..., None, None, None]
 
 
@@ -308,7 +309,7 @@ def lift(matrices: Floats, floor: Floats) -> Floats:
     if _clears(matrices, bounds):
         return matrices
     scale = np.sqrt(bounds)[..., None] * np.sqrt(bounds)[..., None, :]
-    spreads, axes = np.linalg.eigh(matrices / scale)
+    spreads, axes = linalg.eigh(matrices / scale)
     shortfall = axes * np.sqrt(np.maximum(1 - spreads, 0))[..., None, :]
     return np.asarray(matrices + shortfall @ shortfall.mT * scale)
 
@@ -316,7 +317,7 @@ def lift(matrices: Floats, floor: Floats) -> Floats:
 def headroom(matrices: Floats, floor: Floats) -> Floats:
     """(..., k): each matrix's variance as a multiple of the floor's, in the direction where that is least."""
     root = np.sqrt(_bounds(matrices, floor))
-    return np.asarray(np.linalg.eigvalsh(matrices / (root[..., None] * root[..., None, :]))[..., 0])
+    return np.asarray(linalg.eigenvalues(matrices / (root[..., None] * root[..., None, :]))[..., 0])
 
 
 def _structure(name: str) -> Structure:

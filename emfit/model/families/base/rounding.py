@@ -2,25 +2,45 @@
 
 import numpy as np
 
-from emfit.arrays import Floats
+from emfit.arrays import Bools, Floats, Ints
 from emfit.errors import Notice
 from emfit.model.cells import Cells
 
 _POINT_MASS_SHARE = 0.05
 _POINT_MASS_PEAK = 10  # times the count of its neighbours
 _HEAP_RATIO = 3
+# Floating-point noise. A few levels could be tight clusters, so it then takes a larger jump to call their gaps noise.
+_JUMP, _SURE_JUMP, _MANY_LEVELS = 1e3, 1e8, 20
+_TINY, _MOST_VARIANTS = 1e-4, 30
 
 
 def observed(column: Floats) -> Floats:
     return column[~np.isnan(column)]
 
 
-def spacings(column: Floats) -> Floats:
-    """The gaps between neighbouring distinct values, less those that are only floating-point noise. Never empty."""
+def _levels(column: Floats) -> tuple[Floats, Bools]:
+    """The distinct values, and which gaps between them are real.
+
+    Arithmetic splits one value into several, such as 0.1 and 0.0999999999999996. Those gaps are tiny beside the
+    values, they are few for each real gap, and no gap lies between their size and that of the real ones.
+    """
     levels = np.unique(observed(column))
     gaps = np.diff(levels)
-    real = gaps[gaps > 16 * np.spacing(np.abs(levels[1:]))]
-    return real if len(real) else np.array([1e-9 * float(np.abs(levels).max(initial=0)) or 1.0])
+    real = gaps > 16 * np.spacing(np.abs(levels[1:]))
+    if len(gaps) > 1:
+        ordered, below = np.sort(gaps), np.arange(1, len(gaps))
+        noise, above = ordered[:-1], len(gaps) - below
+        jump = ordered[1:] > noise * np.where(above < _MANY_LEVELS, _SURE_JUMP, _JUMP)
+        tiny = noise < _TINY * np.quantile(np.abs(levels), 0.75)
+        real &= gaps > noise[jump & tiny & (below <= _MOST_VARIANTS * (above + 1))].max(initial=0)
+    return levels, real
+
+
+def spacings(column: Floats) -> Floats:
+    """The gaps between neighbouring distinct values, less those that are only floating-point noise. Never empty."""
+    levels, real = _levels(column)
+    gaps = np.diff(levels)[real]
+    return gaps if len(gaps) else np.array([1e-9 * float(np.abs(levels).max(initial=0)) or 1.0])
 
 
 def step(column: Floats) -> float:
@@ -34,8 +54,13 @@ def point_masses(column: Floats, weights: Floats) -> Floats:
     People favour round numbers, which makes heaps that are no groups. A heap is known by the other heaps near it.
     """
     seen = ~np.isnan(column)
-    levels, level_of_row = np.unique(column[seen], return_inverse=True)
-    counts = np.bincount(level_of_row, weights[seen], len(levels))
+    if not seen.any():
+        return np.empty(0)
+    levels, real = _levels(column)
+    firsts = np.flatnonzero(np.append(True, real))
+    tallies = np.bincount(np.searchsorted(levels, column[seen]), weights[seen], len(levels))
+    commonest = np.lexsort((-tallies, np.cumsum(np.append(False, real))))[firsts]  # of each level's noisy variants
+    levels, counts = levels[commonest], np.add.reduceat(tallies, firsts)
     padded = np.pad(counts, 1)
     neighbours = np.maximum(padded[:-2], padded[2:])
     peaks = np.flatnonzero((counts >= _POINT_MASS_SHARE * counts.sum()) & (counts >= _POINT_MASS_PEAK * neighbours))
@@ -71,10 +96,11 @@ def linear_dependencies(cells: Cells) -> dict[int, Floats]:
     complete = cells.values[:, ~np.isnan(cells.values[kept]).any(axis=0)]
     if len(kept) < 2 or complete.shape[1] <= len(kept) + 2:  # so few rows are collinear whatever they hold
         return found
-    return dict(sorted((found | _collinear(complete, kept)).items()))
+    return dict(sorted((found | _collinear(cells.values, complete, kept)).items()))
 
 
-def _collinear(values: Floats, columns: list[int]) -> dict[int, Floats]:
+def _collinear(all_rows: Floats, values: Floats, columns: list[int]) -> dict[int, Floats]:
+    """The complete rows, `values`, suggest relations. All the rows must bear them out."""
     means, sds = values.mean(axis=1), values.std(axis=1)
     columns = [j for j in columns if sds[j] > 0]
     noise = np.zeros(len(values))
@@ -90,10 +116,33 @@ def _collinear(values: Floats, columns: list[int]) -> dict[int, Floats]:
         for i in np.flatnonzero(np.diag(r) ** 2 < 1e-3):
             j, earlier, slopes = columns[i], columns[:i], np.zeros(len(values))
             slopes[earlier] = np.linalg.solve(r[:i, :i], r[:i, i]) * sds[j] / sds[earlier]
-            if (r[i, i] * sds[j]) ** 2 <= 2 * (noise[j] + slopes**2 @ noise):
-                found[j] = np.concatenate([[means[j] - slopes[earlier] @ means[earlier]], slopes])
+            rounding = noise[j] + slopes**2 @ noise
+            if (r[i, i] * sds[j]) ** 2 > 2 * rounding:
+                continue
+            # A column takes part if it explains, beyond what the others do, more than rounding could by accident.
+            own = np.abs(slopes[earlier]) * sds[earlier] / np.linalg.norm(np.linalg.inv(r[:i, :i]), axis=1)
+            involved = np.extract(own**2 > rounding * min(1, 20 / values.shape[1]), earlier)
+            if (line := _line(all_rows, j, involved.astype(int), noise)) is not None:
+                found[j] = line
                 columns.remove(j)
                 break
         else:
             break
     return found
+
+
+def _line(values: Floats, j: int, others: Ints, noise: Floats) -> Floats | None:
+    """Column j's intercept and slopes, if every row that has it and the others agrees to within rounding."""
+    used = np.append(others, j)
+    rows = values[used][:, ~np.isnan(values[used]).any(axis=0)]
+    means, sds = rows.mean(axis=1), rows.std(axis=1)
+    standard = (rows - means[:, None]) / sds[:, None]
+    slopes = np.linalg.lstsq(standard[:-1].T, standard[-1])[0] * sds[-1] / sds[:-1]
+    signed = np.append(slopes, -1)
+    misfit = np.abs(signed @ (rows - means[:, None]))
+    allowed = np.abs(signed) @ (np.sqrt(12 * noise[used, None]) + 1e-5 * np.abs(rows))
+    if (misfit > allowed).any() or np.mean(misfit**2) > 2 * signed**2 @ noise[used]:
+        return None
+    line = np.zeros(len(values) + 1)
+    line[0], line[1 + others] = -signed @ means, slopes
+    return line

@@ -1,0 +1,44 @@
+"""Floating-point noise, columns that repeat others, and matrices that cannot be factorised."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+import emfit
+from emfit.model.families.base import rounding
+
+
+def rain(rows=1500):
+    rng = np.random.default_rng(0)
+    return (rng.gamma(1, 6, rows) * (rng.random(rows) < 0.5)).round(1)
+
+
+@pytest.mark.parametrize("offset", [0, 1e4, 1.7e9])
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e6])
+def test_a_step_and_a_point_mass_survive_arithmetic(offset, unit):
+    noisy = np.diff(offset + (rain() + 0.3).cumsum()) * unit
+    assert rounding.step(noisy) == approx(0.1 * unit, rel=1e-4)
+    assert rounding.point_masses(noisy, np.ones(len(noisy))) == approx([0.3 * unit], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("values", "step"),
+    [([1, 2, 3, 4, 5, 9999], 1), ([1, 2, 3, 4, 5, 1e20], 1), ([0, 1e-3, 3e-3, 50, 50.002], 1e-3), ([7e9, 7e9 + 1], 1)],
+)
+def test_a_small_real_gap_is_no_noise(values, step):
+    assert rounding.step(np.array(values, dtype=float)) == approx(step)
+
+
+def test_noise_changes_no_fit():
+    clean, noisy = (emfit.gmm(x, 2, covariance="full") for x in (rain(), np.diff(rain().cumsum(), prepend=0)))
+    assert noisy.log_likelihood == approx(clean.log_likelihood, abs=1e-4)
+
+
+@pytest.mark.parametrize("disagreeing", [0, 1, 200])
+def test_a_column_is_linear_only_if_every_row_that_has_the_columns_agrees(disagreeing):
+    frame = pd.DataFrame(np.random.default_rng(1).normal(0, 5, (300, 3)).round(2), columns=["rare", "a", "b"])
+    frame["total"] = frame.a + frame.b + 3.0 * (frame.index < disagreeing)
+    frame.loc[:199, "rare"] = np.nan
+    fit = emfit.gmm(frame, 1, covariance="full", max_iter=5)
+    assert ("total" in fit.to_dict()["emissions"][0]["columns"]) == bool(disagreeing)
