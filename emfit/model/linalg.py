@@ -24,7 +24,7 @@ def eigenvalues(matrices: Floats) -> Floats:
 
 def eigh(matrices: Floats) -> tuple[Floats, Floats]:
     """Eigenvalues, and eigenvectors in columns."""
-    finite = np.isfinite(matrices).all(axis=(-2, -1))
+    finite = np.asarray(np.isfinite(matrices).all(axis=(-2, -1)))
     values, vectors = np.linalg.eigh(np.where(finite[..., None, None], matrices, 0.0))
     return np.where(finite[..., None], values, np.nan), vectors
 
