@@ -29,3 +29,13 @@ def free_memory() -> Iterator[int]:
             with suppress(OSError, ValueError):  # the other version's file, or no limit
                 used = re.findall(r"^(?:anon|total_rss) (\d+)", (folder / "memory.stat").read_text(), re.MULTILINE)
                 yield int((folder / limit).read_text()) - sum(map(int, used))
+
+
+def cpu_quotas() -> Iterator[int]:
+    """The cores' worth of time that each quota grants, rounded up."""
+    for folder in folders("cpu"):
+        for names in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:
+            with suppress(OSError, ValueError):  # the other version's files, or no quota
+                quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
+                if quota > 0:
+                    yield -(-quota // period)

@@ -2,14 +2,19 @@
 
 # ruff: noqa: N803  # X is scikit-learn's name
 
+import sys
 from dataclasses import KW_ONLY, dataclass, fields
+from functools import cache
+from inspect import signature
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from emfit.api import Fit, open_fit
+from emfit.apply.frames import as_pandas, is_frame
 from emfit.arrays import Floats, Ints
+from emfit.data.formats.base import column_names
 from emfit.errors import EmfitError, UsageError, suggestion
 
 _EXTRA = "emfit: given beside X"  # the name of the column that carries weights or sequence numbers
@@ -18,6 +23,12 @@ _OPTIONS = {"n_components": "k", "covariance_type": "covariance", "n_init": "sta
 
 class NotFittedError(EmfitError, AttributeError):
     """An estimator was used before `fit`."""
+
+
+@cache
+def _not_fitted(theirs: type | None) -> type[NotFittedError]:
+    """Also scikit-learn's own error, where that is loaded and so might be caught."""
+    return type("NotFittedError", (NotFittedError, theirs), {}) if theirs else NotFittedError
 
 
 @dataclass(eq=False, repr=False)
@@ -32,7 +43,7 @@ class Estimator:
     n_init: int | None = None
     tol: float | None = None
     max_iter: int | None = None
-    random_state: int | None = None
+    random_state: int | np.random.RandomState | np.random.Generator | None = None
     threads: int | None = None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -45,16 +56,35 @@ class Estimator:
         vars(self).update(params)
         return self
 
+    def get_metadata_routing(self) -> Any:
+        """Whatever a method takes beside X and y is requested."""
+        from sklearn.utils.metadata_routing import MetadataRequest  # only scikit-learn calls this
+
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=None)  # a Pipeline passes it even when it is None
+        for method in "fit", "predict", "predict_proba", "score":
+            for name in signature(getattr(self, method)).parameters.keys() - {"X", "y"}:
+                getattr(request, method).add_request(param=name, alias=True)
+        return request
+
     def __repr__(self) -> str:
         changed = (each.name for each in fields(self) if repr(getattr(self, each.name)) != repr(each.default))
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
 
     def __getattr__(self, name: str) -> Any:
-        """Each parameter under its name in the model file and an underscore, as in `means_`."""
+        """Each parameter under its name in the model file and an underscore, as in `means_`.
+
+        One that several blocks have is k × blocks, or a list of their arrays if those are not vectors.
+        """
         if name == "fit_":
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        if name.endswith("_") and not name.startswith("_") and name[:-1] in (parameters := self.fit_.parameters):
-            return parameters[name[:-1]]
+            error = _not_fitted(getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", None))
+            raise error(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        if name.endswith("_") and not name.startswith("_"):
+            found = [value for key, value in self.fit_.parameters.items() if key.rpartition("].")[2] == name[:-1]]
+            if len(found) == 1:
+                return found[0]
+            if found:
+                return np.column_stack(found) if all(value.ndim == 1 for value in found) else found
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __sklearn_tags__(self) -> Any:
@@ -65,7 +95,10 @@ class Estimator:
     def _fit(self, data: Any, role: str, beside: Any) -> Self:
         frame = _framed(data)
         names = list(frame.columns)
+        if len(frame) == 1 and self._command == "gmm":
+            raise EmfitError("X has 1 sample, and so no spread to fit.")
         options = {_OPTIONS.get(name, name): value for name, value in self.get_params().items()} | self._roles(names)
+        options["seed"] = self._seed()
         if beside is not None:
             frame, options[role] = _with_column(frame, beside), _EXTRA
         with open_fit(self._command, [frame], **options) as outcome:
@@ -74,6 +107,12 @@ class Estimator:
         self.n_components_, self.n_iter_, self.converged_ = self.fit_.k, self.fit_.iterations, self.fit_.converged
         return self
 
+    def _seed(self) -> int | None:
+        state = self.random_state
+        return (
+            int.from_bytes(state.bytes(4)) if isinstance(state, np.random.RandomState | np.random.Generator) else state
+        )
+
     def _roles(self, names: list[str]) -> dict[str, Any]:
         return {"columns": names}
 
@@ -81,9 +120,12 @@ class Estimator:
         """The arguments for a method of `fit_`."""
         frame, names = _framed(data), self.feature_names_in_.tolist()
         fitted_on_array = names == _numbers(len(names)) and not set(names) <= set(frame.columns)
-        if fitted_on_array or not isinstance(data, pd.DataFrame):
+        if fitted_on_array or not is_frame(data):
             if frame.shape[1] != len(names):
-                raise EmfitError(f"X has {frame.shape[1]} columns, and the fit had {len(names)}.")
+                raise EmfitError(
+                    f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting {len(names)} features as"
+                    " input." + " Reshape your data if it is a single row." * (np.asarray(data).ndim == 1)
+                )
             frame.columns = names
         if lengths is None:
             return {"data": frame, "threads": self.threads}
@@ -95,7 +137,7 @@ class Estimator:
 
     def sample(self, n_samples: int = 1) -> tuple[Any, Ints]:
         """Simulated rows and their labels."""
-        rows = self.fit_.sample(n_samples, self.random_state, with_labels=True)
+        rows = self.fit_.sample(n_samples, self._seed(), with_labels=True)
         return rows.iloc[:, :-1].to_numpy(), rows.iloc[:, -1].to_numpy()
 
 
@@ -116,9 +158,12 @@ class _Mixture(Estimator):
     def score_samples(self, X: Any) -> Floats:
         return self.fit_.score_samples(**self._data(X))
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of a row."""
-        return self._mean_score(self._data(X))
+        data = self._data(X)
+        if sample_weight is not None:
+            data |= {"data": _with_column(data["data"], sample_weight), "weights": _EXTRA}
+        return self._mean_score(data)
 
     def aic(self, X: Any) -> float:
         return self.fit_.evaluate(**self._data(X))["aic"]
@@ -206,17 +251,21 @@ def _numbers(width: int) -> list[str]:
 
 
 def _framed(data: Any) -> pd.DataFrame:
-    """A new frame over the same cells, with text for names."""
-    if isinstance(data, pd.DataFrame):
-        return data.rename(columns=str)
-    if np.ndim(data) not in (1, 2):
+    """A new frame over the same cells, with distinct names. The wording of refusals is scikit-learn's."""
+    if hasattr(data, "toarray"):
+        raise EmfitError("X is sparse, which is not supported. Give X.toarray().")
+    if not is_frame(data) and (data := np.asanyarray(data)).ndim not in (1, 2):
         raise EmfitError("X must be a DataFrame, or an array of one or two dimensions.")
-    frame = pd.DataFrame(np.asanyarray(data), copy=False)
-    return frame.set_axis(_numbers(frame.shape[1]), axis="columns")
+    frame = as_pandas(data)
+    if not frame.shape[1]:
+        raise EmfitError(f"X has 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required.")
+    if any(dtype.kind == "c" for dtype in frame.dtypes):
+        raise EmfitError("Complex data not supported.")
+    return frame.set_axis(column_names("X", map(str, frame.columns)), axis="columns")
 
 
 def _with_column(frame: pd.DataFrame, values: Any) -> pd.DataFrame:
-    if np.shape(values) != (len(frame),):
+    if np.asarray(values).shape != (len(frame),):
         raise EmfitError(f"sample_weight must have one value for each of the {len(frame):,} rows.")
     return frame.assign(**{_EXTRA: np.asarray(values)})
 

@@ -1,24 +1,21 @@
 """Threads. Work is cut up without regard to their number and gathered in order, so they never change a result."""
 
 import ctypes
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from pathlib import Path
 from threading import Event, Lock, get_ident
 from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from emfit import cgroups
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-CGROUPS, MEMBERSHIPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-_QUOTA_FILES = (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])  # in versions 2 and 1 of control groups
 
 # Unset in the pool's own threads, where a nested map therefore runs in line.
 _pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
@@ -30,22 +27,7 @@ def available_cores() -> int:
     limits = [len(affinity(0)) if affinity else os.cpu_count() or 1]
     with suppress(ValueError):
         limits.append(int(os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")))
-    for group in control_groups("cpu"):
-        for names in _QUOTA_FILES:
-            with suppress(OSError, ValueError):  # the other version, or no quota
-                quota, period = (int(word) for name in names for word in (group / name).read_text().split())
-                limits.append(math.ceil(quota / period))
-    return min(limit for limit in limits if limit > 0)
-
-
-def control_groups(controller: str) -> Iterator[Path]:
-    """Where Linux may keep this process's limits on "cpu" or "memory": its own group and each one above it."""
-    with suppress(OSError):
-        for line in MEMBERSHIPS.read_text().splitlines():
-            _, controllers, own = line.split(":", 2)
-            if not controllers or controller in controllers.split(","):
-                root, group = CGROUPS / controller if controllers else CGROUPS, Path(own.lstrip("/"))
-                yield from (root / each for each in (group, *group.parents))
+    return min(limit for limit in [*limits, *cgroups.cpu_quotas()] if limit > 0)
 
 
 @contextmanager

@@ -80,10 +80,10 @@ def test_impute_gives_back_the_kind_of_thing_it_got(fit, faithful, tmp_path):
     filled = fit.impute(gaps)
     assert 70 < filled.waiting.iloc[0] < 80
     assert gaps.waiting.isna().sum() == 1
-    pd.testing.assert_frame_equal(filled[1:], gaps[1:].astype(float))
+    pd.testing.assert_frame_equal(filled[1:], gaps[1:].astype({"waiting": "Float64"}))
     gaps.to_csv(tmp_path / "gaps.csv", index=False)
-    assert fit.impute(gaps.to_numpy(float, na_value=np.nan)) == approx(filled.to_numpy())
-    assert fit.impute(tmp_path / "gaps.csv").to_numpy() == approx(filled.to_numpy())
+    assert fit.impute(gaps.to_numpy(float, na_value=np.nan)) == approx(filled.to_numpy(float))
+    assert fit.impute(tmp_path / "gaps.csv").to_numpy() == approx(filled.to_numpy(float))
 
 
 def test_symbols_in_a_list_or_a_series():
@@ -123,3 +123,17 @@ def test_which_lists_are_several_sources(samples):
     assert (len(sources_of(vectors)), len(sources_of(vectors, sequential=False))) == (3, 1)
     assert (len(sources_of([[1, 2], [3]])), len(sources_of([[1, 2], [3, 4]]))) == (2, 1)
     assert (len(sources_of([str(samples / "data.csv"), "mistyped.csv"])), len(sources_of(["a", "b"]))) == (2, 1)
+
+
+@pytest.mark.parametrize("kind", ["category", "string", object])
+@pytest.mark.parametrize("number", ["float32", "Float64", "double[pyarrow]"])
+def test_impute_keeps_dtypes(faithful, kind, number):
+    long = faithful.waiting > 67
+    frame = pd.DataFrame({"x": faithful.eruptions, "kind": long.map({True: "long", False: "short"}), "code": long + 1})
+    frame = frame.assign(yes=long, rank=pd.Categorical(long + 1, [3, 2, 1], ordered=True))
+    frame = frame.astype({"x": number, "kind": kind, "code": "Int8", "yes": "boolean"})
+    frame.iloc[3] = None
+    filled = emfit.mix(frame, 1, family="categorical", columns=list(frame)[1:]).impute(frame)
+    filled = emfit.gmm(frame, 1, columns="x").impute(filled)
+    assert filled.dtypes.equals(frame.dtypes)
+    assert filled.iloc[3].tolist() == [approx(frame.x.mean()), "long", 2, True, 2]

@@ -4,13 +4,15 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pytest import approx
-from sklearn import mixture
+from sklearn import config_context, mixture
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import emfit
 from emfit import CoinMixture, GaussianMixture, HiddenMarkovModel, Mixture
@@ -76,7 +78,7 @@ def test_misuse_is_named(faithful):
         GaussianMixture().predict(faithful)
     with pytest.raises(emfit.UsageError, match="n_components"):
         GaussianMixture().set_params(n_component=2)
-    with pytest.raises(emfit.EmfitError, match="3 columns"):
+    with pytest.raises(emfit.EmfitError, match="3 features"):
         GaussianMixture(1).fit(faithful).predict(np.ones((2, 3)))
 
 
@@ -85,3 +87,45 @@ def test_scikit_learn_is_not_imported():
         "import emfit, sys; emfit.GaussianMixture(1).fit([1.5, 2, 4]).predict([1]); sys.exit('sklearn' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+# Each is explained in docs/python.md.
+EXCEPTIONS = ("check_fit1d", "check_dtype_object", "check_sample_weight_equivalence_on_dense_data")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_scikit_learns_own_checks():
+    for estimator, check in estimator_checks_generator(GaussianMixture(1)):
+        if check.func.__name__ not in (*EXCEPTIONS, "check_array_api_input"):
+            check(estimator)
+
+
+def test_metadata_is_routed(faithful):
+    weights, data = np.arange(272) % 3, faithful.to_numpy()
+    with config_context(enable_metadata_routing=True):
+        mixed = make_pipeline(GaussianMixture(1)).fit(data, sample_weight=weights)
+        assert mixed[-1].means_[0] == approx(np.average(data, axis=0, weights=weights))
+        assert mixed.score(data, sample_weight=weights) == approx(
+            np.average(mixed.score_samples(data), weights=weights)
+        )
+        chain = make_pipeline(HiddenMarkovModel(2, n_init=2)).fit(data, lengths=[100, 172])
+        assert 272 * chain.score(data, lengths=[100, 172]) == approx(chain[-1].fit_.log_likelihood)
+
+
+def test_a_generator_seeds_the_search(faithful):
+    for state in np.random.RandomState(0), np.random.default_rng(0):
+        assert GaussianMixture(2, random_state=state).fit(faithful).sample(3)[0].shape == (3, 2)
+
+
+def test_columns_are_found_by_name_and_none_is_lost(faithful):
+    arrow = pa.table(faithful)
+    assert GaussianMixture(1).fit(arrow).score(arrow.select([1, 0])) == approx(
+        GaussianMixture(1).fit(faithful).score(faithful)
+    )
+    twins = faithful.set_axis(["a", "a"], axis=1)
+    assert GaussianMixture(1).fit(twins).means_[0] == approx(faithful.mean())
+
+
+def test_a_parameter_of_several_blocks():
+    counts = np.random.default_rng(0).poisson([2, 30], (50, 2))
+    assert Mixture(1, family="poisson").fit(counts).rates_ == approx(counts.mean(axis=0)[None])

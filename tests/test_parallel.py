@@ -4,7 +4,7 @@ from threading import Barrier, Event, main_thread
 
 import pytest
 
-from emfit import parallel
+from emfit import cgroups, parallel
 
 
 @pytest.mark.parametrize(
@@ -13,18 +13,18 @@ from emfit import parallel
         ("0::/", {"cpu.max": "max 100000"}, {}, 64),
         ("0::/", {"cpu.max": "250000 100000"}, {}, 3),
         ("0::/job/step", {"job/cpu.max": "50000 100000", "job/step/cpu.max": "max 100000"}, {}, 1),
-        ("3:cpu,cpuacct:/docker/a", {"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, {}, 4),
-        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, {}, 64),
+        ("3:cpu,cpuacct:/docker/a", {"cpu.cfs_quota_us": "400000", "cpu.cfs_period_us": "100000"}, {}, 4),
+        ("3:cpu:/", {"cpu.cfs_quota_us": "-1", "cpu.cfs_period_us": "100000"}, {}, 64),
         ("", {}, {"SLURM_CPUS_PER_TASK": "6", "SLURM_CPUS_ON_NODE": "12"}, 6),
         ("", {}, {"SLURM_CPUS_ON_NODE": "12"}, 12),
     ],
 )
 def test_a_quota_limits_the_cores(tmp_path, monkeypatch, memberships, files, slurm, cores):
-    for name, content in (files | {"memberships": memberships}).items():
+    mount = f"2 1 0:2 / {tmp_path} rw - {'cgroup cgroup rw,cpu' if 'cpu' in memberships else 'cgroup2 cgroup2 rw'}"
+    for name, content in (files | {"cgroup": memberships, "mountinfo": mount}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
-    monkeypatch.setattr(parallel, "CGROUPS", tmp_path)
-    monkeypatch.setattr(parallel, "MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr(cgroups, "_PROCESS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr(os, "environ", slurm)
     assert parallel.available_cores() == cores

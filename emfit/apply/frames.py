@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +38,7 @@ def sources_of(data: Any, sequential: bool = True) -> list[Any]:
         several = sequential and len(set(map(len, data))) > 1
     else:
         least = 1 if sequential else 2
-        several = all(isinstance(item, str | os.PathLike) or getattr(item, "ndim", 0) >= least for item in data)
+        several = all(_is_table(item) or getattr(item, "ndim", 0) >= least for item in data)
     return list(data) if several else [list(data)]
 
 
@@ -54,14 +55,14 @@ def matched(fitted: Fitted, data: Any) -> tuple[Fitted, list[Source]]:
 def _named(fitted: Fitted, source: Any) -> Any:
     """An array's columns are the model's by position, unless the model knows them by number already."""
     columns = fitted.model.columns
-    if isinstance(source, str | os.PathLike) or hasattr(source, "columns") or getattr(source, "name", None) in columns:
+    if _is_table(source) or getattr(source, "name", None) in columns:
         return source
     try:
         matrix = np.asanyarray(source)
     except ValueError:  # ragged, as the reader will say
         return source
     width = matrix.shape[1] if matrix.ndim == 2 else 1
-    by_number = {f"x{number + 1}" for number in range(width)} >= set(columns) and not _has_names(source)
+    by_number = {f"x{number + 1}" for number in range(width)} >= set(columns) and not hasattr(source, "name")
     if matrix.ndim not in (1, 2) or by_number or (width == 1 and request_for(fitted.model).tosses):
         return source
     if width != len(columns):
@@ -79,40 +80,79 @@ def frame_of(tables: Iterable[Table]) -> "pd.DataFrame":
     return frame
 
 
+def is_frame(source: Any) -> bool:
+    """Of pandas, Polars or Arrow."""
+    return hasattr(source, "columns")
+
+
+def _is_table(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) or is_frame(source)
+
+
+def as_pandas(data: Any) -> "pd.DataFrame":
+    """A frame over the same cells. Columns that had no names have empty ones."""
+    import pandas as pd
+
+    if is_frame(data) and not isinstance(data, pd.DataFrame):
+        table = pa.table(data)
+        columns = {at: column.to_pandas() for at, column in enumerate(table.columns)}
+        return pd.DataFrame(columns, copy=False).set_axis(table.column_names, axis="columns")
+    if isinstance(data, pd.DataFrame):
+        return data.copy(deep=False)
+    frame = pd.DataFrame(data if isinstance(data, pd.Series) else np.asanyarray(data), copy=False)
+    return frame.set_axis([getattr(data, "name", None) or ""] * frame.shape[1], axis="columns")
+
+
 def filled_copy(applied: Applied, data: Any, sources: list[Source]) -> Any:
     """A frame, series or array like `data`, with its missing cells filled. Files, or several sources, give a frame."""
     import pandas as pd
 
     read, source = applied.read, sources[0]
     fills, values = np.split(gathered(applied, completed(applied)), 2)
-    if len(sources) > 1 or isinstance(source, str | os.PathLike):
+    if as_read := len(sources) > 1 or isinstance(source, str | os.PathLike):
         frame = frame_of(rows.table for rows in read.rows())
         for column, seen in zip(read.columns, Units(applied.transform).values(values), strict=True):
             if column.symbols is None:
                 frame[read.spelled[column.name]] = seen
     else:
-        frame = pd.DataFrame(source).copy()
-    headings = column_names("the data", map(str, frame.columns) if _has_names(source) else [""] * frame.shape[1])
+        data = sources_of(data, applied.model.latent.sequential)[0]
+        frame = as_pandas(data).copy()
+    names = frame.columns if as_read else as_pandas(source).columns
+    headings, changed = column_names("the data", map(str, names)), []
     for column, filled in zip(read.columns, fills, strict=True):
         if not np.isnan(filled).all():
-            at = headings.index(read.spelled[column.name])
+            changed.append(at := headings.index(read.spelled[column.name]))
             frame.isetitem(at, _filled(frame.iloc[:, at], filled, column.symbols))
+    if as_read or isinstance(data, pd.DataFrame):
+        return frame
     if isinstance(data, pd.Series):
-        return pd.Series(frame.iloc[:, 0].array, data.index, name=data.name)
-    return frame if len(sources) > 1 or _has_names(data) else frame.to_numpy().reshape(np.shape(data))
-
-
-def _has_names(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) or hasattr(source, "iloc")
+        return pd.Series(frame.iloc[:, 0], name=data.name)
+    if not is_frame(data):
+        return frame.to_numpy().reshape(np.shape(data))
+    table = pa.table(data)
+    for at in changed:
+        field, cells = table.field(at), pa.array(frame.iloc[:, at])
+        with suppress(pa.ArrowException):  # whole numbers cannot hold a mean
+            cells = cells.cast(field.type)
+        table = table.set_column(at, field.with_type(cells.type), cells)
+    return table if isinstance(data, pa.Table | pa.RecordBatch) else type(data)(table)
 
 
 def _filled(cells: "pd.Series[Any]", fills: Floats, symbols: tuple[str, ...] | None) -> Any:
+    """In the cells' own dtype, unless that cannot hold the fills, as whole numbers cannot hold a mean."""
     import pandas as pd
 
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        plain = pd.Series(_filled(pd.Series(cells.to_numpy()), fills, symbols))
+        categories = cells.cat.categories.union(pd.Index(plain.dropna().unique()), sort=False)
+        kept = cells.cat.categories if len(categories) == len(cells.cat.categories) else categories
+        return pd.Categorical(plain, kept, cells.cat.ordered)
     gaps, numeric = ~np.isnan(fills), cells.dtype.kind in "fiu"
     fills_as_cells = fills[gaps] if symbols is None else np.array(symbols, object)[fills[gaps].astype(int)]
     whole = cells.to_numpy(float, copy=True, na_value=np.nan) if numeric else cells.to_numpy(object, copy=True)
     if symbols and pd.api.types.infer_dtype(cells) == "boolean":
         fills_as_cells = np.char.lower(fills_as_cells.astype(str)) == "true"
     whole[gaps] = pd.to_numeric(fills_as_cells) if numeric else fills_as_cells
-    return whole
+    if cells.dtype.kind in "iu" and (whole[gaps] % 1).any():
+        return whole if isinstance(cells.dtype, np.dtype) else pd.array(whole, "Float64")
+    return pd.Series(whole, cells.index, whole.dtype).astype(cells.dtype)
