@@ -4,9 +4,7 @@ import hashlib
 import inspect
 import logging
 import os
-import pickle
 import stat
-import sys
 import tempfile
 import uuid
 import zlib
@@ -17,74 +15,71 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import NullCache
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_log = logging.getLogger("emfit")
+
+try:
+    from emfit.kernels import internals
+
+    HAS_INTERNALS = not numba.config.DISABLE_JIT
+except Exception as error:  # a numba whose private parts have changed
+    _log.warning("Using slower, plain loops: numba %s lacks what the fast ones need (%s).", numba.__version__, error)
+    HAS_INTERNALS = False
+
 # Sums may be reordered and products fused, which lets loops vectorise. NaN and infinity keep their meaning.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "no_cfunc_wrapper": True}
-_OPTIONS |= {"_nrt": False}  # no reference counts: code loads sooner and views are free, but it cannot create an array
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. It releases the GIL, and its code is cached on disk."""
-    compiled = numba.njit(**_OPTIONS)(function)
-    compiled._cache = _DiskCache(function)
-    return cast(Function, compiled)
+    """Compile a function that Python calls. It releases the GIL, creates no array, and its code is cached on disk."""
+    if HAS_INTERNALS:
+        return cast(Function, internals.cached(function, _OPTIONS, _CodeFiles(function)))
+    return helper(function)
 
 
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function))
+    return cast(Function, numba.njit(**_OPTIONS, **(internals.HELPER_OPTIONS if HAS_INTERNALS else {}))(function))
 
 
-class _DiskCache(NullCache):  # type: ignore[misc]
-    """One file for each compiled signature, named after everything that its code depends on.
+def frozen(array: Any, dtype: type = np.float64) -> Any:
+    """A read-only, contiguous view. numba would compile a kernel again for each other kind of array."""
+    view: Any = np.ascontiguousarray(array, dtype).view()
+    view.setflags(write=False)
+    return view
+
+
+class _CodeFiles:
+    """One file for each compiled signature of a function, named after everything that its code depends on.
 
     numba's own cache misses a change to a helper in another file, fails where no folder is writable, and has an
     index that processes starting together can mix up. It also loads the whole compiler before it reads a file.
-
-    This leans on numba's internals. They are imported where they are used, and whatever goes wrong there costs only
-    the cache.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+        self.title = f"{function.__module__}.{function.__name__}-{function.__code__.co_firstlineno}"
         self.source = Path(inspect.getfile(function)).parent
         self.version = _sources_digest(self.source)  # taken now, as the files may be upgraded before the first call
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with suppress(Exception):
-            if loaded := self._load(signature, context):
-                return loaded
+    def read(self, build: str) -> bytes | None:
+        for folder in _folders(self.source, writing=False):
+            with suppress(OSError, zlib.error):  # compressed for the checksum: damaged code must not run
+                return zlib.decompress((folder / self._name(build)).read_bytes())
         _announce()
         return None
 
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(Exception):
-            self._save(signature, result)
-
-    def _load(self, signature: Any, context: Any) -> Any:
-        from numba.core.compiler import CompileResult
-
-        name = self._file_name(signature, context.codegen())
-        for folder in _folders(self.source, writing=False):
-            with suppress(OSError, zlib.error):  # compressed for the checksum: damaged code must not run
-                payload = pickle.loads(zlib.decompress((folder / name).read_bytes()))
-                return CompileResult._rebuild(context, *payload)
-        return None
-
-    def _save(self, signature: Any, result: Any) -> None:
-        from numba.core.serialize import dumps
-
-        if result.library.has_dynamic_globals:  # addresses that hold in this process only
-            return
-        name, content = self._file_name(signature, result.codegen), zlib.compress(dumps(result._reduce()))
+    def write(self, build: str, code: bytes) -> None:
         for folder in _folders(self.source, writing=True):
             with suppress(OSError):
-                _write(folder / name, content)
+                _write(folder / self._name(build), zlib.compress(code))
                 self._discard_older()
                 return
+
+    def _name(self, build: str) -> str:
+        return f"{self.title}-{_digest(build.encode())}-{self.version}.kernel"
 
     def _discard_older(self) -> None:
         """Only beside the source: the other folders may serve several installs."""
@@ -93,16 +88,10 @@ class _DiskCache(NullCache):  # type: ignore[misc]
                 with suppress(OSError):
                     path.unlink()
 
-    def _file_name(self, signature: Any, codegen: Any) -> str:
-        closure = [cell.cell_contents for cell in self.function.__closure__ or ()]
-        build = signature, closure, codegen.magic_tuple(), numba.__version__, numba.config.BOUNDSCHECK, sys.version
-        title = f"{self.function.__module__}.{self.function.__name__}-{self.function.__code__.co_firstlineno}"
-        return f"{title}-{_digest(repr(build).encode())}-{self.version}.kernel"
-
 
 @cache
 def _announce() -> None:
-    logging.getLogger("emfit").info("Compiling the numerical kernels (first run only)")
+    _log.info("Compiling the numerical kernels (first run only)")
 
 
 def _digest(content: bytes) -> str:
@@ -118,10 +107,8 @@ def _sources_digest(source: Path) -> str:
 
 def _folders(source: Path, writing: bool) -> Iterator[Path]:
     """Where compiled code may be kept, best first."""
-    from numba.misc.appdirs import user_cache_dir
-
     yield Path(numba.config.CACHE_DIR or source / "__pycache__")
-    if (personal := Path(user_cache_dir("emfit", appauthor=False))).is_absolute():
+    if (personal := Path(internals.user_cache_dir("emfit", appauthor=False))).is_absolute():
         yield personal
     with suppress(OSError):
         yield _private_folder(create=writing)

@@ -6,15 +6,13 @@ scatter Σ r (x − mean)(x − mean)ᵀ, of which `diagonal` computes the diago
 number of threads may call at once.
 """
 
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
 
-from emfit.arrays import Bools, Floats
-from emfit.kernels.compiler import kernel
-from emfit.kernels.gaussian_diagonal_gaps import diagonal_pass_with_gaps
-from emfit.kernels.gaussian_gaps import pass_with_gaps, rows_by_gaps
-from emfit.kernels.gaussian_tied import tied_pass
+from emfit.arrays import Bools, Floats, Ints
+from emfit.kernels.compiler import frozen, kernel
 from emfit.kernels.gaussian_tiles import (
     HALF_LOG_2PI,
     NEGLIGIBLE,
@@ -22,16 +20,26 @@ from emfit.kernels.gaussian_tiles import (
     Model,
     Statistics,
     Tiles,
+    add_diagonal_moments_with_gaps,
     add_moments,
+    add_uncertainty,
     as_data,
+    centre,
+    complete,
+    diagonal_log_density_with_gaps,
     fill_tile,
-    frozen,
+    find_holes,
     log_density,
     new_tiles,
     normalize,
     tile_rows,
+    whiten,
 )
-from emfit.kernels.simd import STRIP, element, load_strip, store, where_less
+from emfit.kernels.simd import STRIP, aligned, element, load_strip, store, where_less
+
+_ROOM = 1 << 16  # floats that a tile's completed rows and systems should fit in
+_FEWEST_COLUMNS, _FEWEST_COMPONENTS = 10, 3  # for the tied pass: with fewer, the general one is as fast
+_FARTHEST = 40.0  # standard deviations from the middle to a mean: the tied pass magnifies rounding by its square
 
 
 def mixture_pass(
@@ -56,15 +64,15 @@ def mixture_pass(
     model = _model(x, log_weights, means, whiteners)
     out = np.zeros(len(means)), *_no_moments(means)
     if not gaps:
-        if diagonal or not (tied and tied_pass(x, weights, model, out)):
+        if diagonal or not (tied and _tied_pass(x, weights, model, out)):
             _complete_pass(x, weights, model, diagonal, out)
     elif diagonal:
-        diagonal_pass_with_gaps(x, weights, model, out)
+        _diagonal_gaps_pass(x, weights, model, out)
     else:
-        for lacking, rows in rows_by_gaps(x):
+        for lacking, rows in _rows_by_gaps(x):
             part = x.take(rows, axis=1), None if weights is None else weights[rows]
             if lacking:
-                pass_with_gaps(*part, model, lacking, out)
+                _gaps_pass(*part, model, lacking, out)
             else:
                 _complete_pass(*part, model, diagonal, out)
     return *out[:3], _mirrored(out[3])
@@ -172,3 +180,143 @@ def _moments(
                     store(table, (c, t), where_less(share, NEGLIGIBLE, 0.0, share))
                 size = add_moments(tile, width, table[c], means[b, c], diagonal, spare, sums[b, c], scatter[b, c])
                 sizes[b, c] += size
+
+
+def _tied_pass(x: Floats, weights: Floats | None, model: Model, out: Statistics) -> bool:
+    """Fill `out`, with the total scatter under the first component, or say that the general pass should.
+
+    Whitening a row once makes every component spherical, and the scatter within components is the total less that
+    between them. So the work that grows as d² is done once a row, and not once for each component.
+    """
+    peaks, means, whiteners = model
+    batch, k, d = means.shape
+    if d < _FEWEST_COLUMNS or k < _FEWEST_COMPONENTS:
+        return False
+    middle, whitener = means.mean(axis=1), whiteners[:, 0].copy()
+    centres = (means - middle[:, None]) @ whitener.mT
+    if not (np.linalg.norm(centres, axis=-1) < _FARTHEST).all():
+        return False
+    log_likelihood, sizes, sums, scatter = out
+    rows, total = tile_rows(d), np.zeros((batch, d, d))
+    room = aligned(d, rows), np.eye(d), np.zeros(d), np.zeros((d, d))
+    found = log_likelihood, sizes, sums, total
+    _tied(as_data(x, weights, rows), (peaks, centres, whitener), middle, new_tiles(d, k, rows), room, found)
+    between = centres.mT @ (sums + centres * sizes[..., None] / 2)
+    within = total + np.tril(total, -1).mT - between - between.mT
+    root = np.linalg.inv(whitener)
+    sums[:], scatter[:, 0] = sums @ root.mT, root @ within @ root.mT
+    return True
+
+
+@kernel
+def _tied(
+    data: Data, model: Model, middle: Floats, tiles: Tiles, room: tuple[Floats, Floats, Floats, Floats], out: Statistics
+) -> None:
+    x, weights, weighted = data
+    peaks, centres, whitener = model
+    tile, tile_weights, table, spare = tiles
+    white, identity, origin, unused = room
+    log_likelihood, sizes, sums, total = out
+    for first in range(0, x.shape[1], tile.shape[1]):
+        rows = min(tile.shape[1], x.shape[1] - first)
+        width = fill_tile(x, first, rows, tile)
+        fill_tile(weights, first % weights.shape[1], rows, tile_weights)
+        for b in range(len(centres)):
+            whiten(tile, width, middle[b], whitener[b], white)
+            for c in range(len(table)):
+                log_density(white, width, centres[b, c], identity, peaks[b, c], True, spare, table[c])
+            log_likelihood[b] += normalize(table, width, tile_weights, weighted, spare)
+            for c in range(len(table)):
+                sizes[b, c] += add_moments(white, width, table[c], centres[b, c], True, spare, sums[b, c], unused)
+            add_moments(white, width, tile_weights[0], origin, False, spare, unused[0], total[b])
+
+
+def _diagonal_gaps_pass(x: Floats, weights: Floats | None, model: Model, out: Statistics) -> None:
+    """Columns are independent, so a missing cell drops out of the density and adds its variance to the scatter."""
+    peaks, means, whiteners = model
+    _, k, d = means.shape
+    if (blank := np.isnan(x).all(axis=0)).any():
+        weights = np.where(blank, 0.0, 1.0 if weights is None else weights)
+    scales, rows = frozen(whiteners.diagonal(0, -2, -1)), tile_rows(d)
+    refunds = 2 * (np.log(scales) - HALF_LOG_2PI)  # as a squared distance, this cancels a column's part of the peak
+    _diagonal_gaps(as_data(x, weights, rows), (peaks, means, scales), refunds, new_tiles(d, k, rows), out)
+
+
+@kernel
+def _diagonal_gaps(data: Data, model: Model, refunds: Floats, tiles: Tiles, out: Statistics) -> None:
+    x, weights, weighted = data
+    peaks, means, scales = model
+    tile, tile_weights, table, spare = tiles
+    log_likelihood, sizes, sums, scatter = out
+    for first in range(0, x.shape[1], tile.shape[1]):
+        rows = min(tile.shape[1], x.shape[1] - first)
+        width = fill_tile(x, first, rows, tile)
+        fill_tile(weights, first % weights.shape[1], rows, tile_weights)
+        for b in range(len(means)):
+            for c in range(len(table)):
+                diagonal_log_density_with_gaps(
+                    tile, width, means[b, c], scales[b, c], refunds[b, c], peaks[b, c], table[c]
+                )
+            log_likelihood[b] += normalize(table, width, tile_weights, weighted, spare)
+            for c in range(len(table)):
+                sizes[b, c] += add_diagonal_moments_with_gaps(
+                    tile, width, table[c], means[b, c], scales[b, c], sums[b, c], scatter[b, c]
+                )
+
+
+def _rows_by_gaps(x: Floats) -> Iterator[tuple[int, Ints]]:
+    """Each number of missing cells, with the rows that lack that many. Blank rows are left out."""
+    counts = np.isnan(x).view(np.uint8).sum(axis=0, dtype=np.min_scalar_type(len(x)))
+    for lacking in range(min(int(counts.max(initial=0)) + 1, len(x))):
+        if len(rows := np.flatnonzero(counts == lacking)):
+            yield lacking, rows
+
+
+def _gaps_pass(x: Floats, weights: Floats | None, model: Model, lacking: int, out: Statistics) -> None:
+    """Add to `out` the statistics of rows that all lack the same number of cells.
+
+    Given a row's observed cells, its missing ones M have covariance P[M, M]⁻¹ and lie at −P[M, M]⁻¹ (P x)[M] from the
+    mean, where P is the precision and x the centred row with zeros for M. Each lane of a vector solves its own row's
+    system, so the number of patterns costs nothing.
+    """
+    _, means, whiteners = model
+    _, k, d = means.shape
+    rows = min(tile_rows(d), STRIP * max(1, _ROOM // (STRIP * k * (d + lacking**2))))
+    holes = np.zeros((lacking + 1, rows), dtype=np.intp)
+    room = holes, aligned(d, rows), aligned(k, d, rows), aligned(k, lacking + 1, lacking, rows), np.zeros(d)
+    precisions = whiteners.swapaxes(-1, -2) @ whiteners
+    _gaps(as_data(x, weights, rows), model, precisions, new_tiles(d, k, rows), room, out)
+
+
+@kernel
+def _gaps(
+    data: Data,
+    model: Model,
+    precisions: Floats,
+    tiles: Tiles,
+    room: tuple[Ints, Floats, Floats, Floats, Floats],
+    out: Statistics,
+) -> None:
+    x, weights, weighted = data
+    peaks, means, whiteners = model
+    tile, tile_weights, table, spare = tiles
+    holes, pull, completed, systems, origin = room
+    log_likelihood, sizes, sums, scatter = out
+    for first in range(0, x.shape[1], tile.shape[1]):
+        rows = min(tile.shape[1], x.shape[1] - first)
+        width = fill_tile(x, first, rows, tile)
+        fill_tile(weights, first % weights.shape[1], rows, tile_weights)
+        find_holes(tile, width, holes)
+        for b in range(len(means)):
+            for c in range(len(table)):
+                centred, system, precision, line = completed[c], systems[c], precisions[b, c], table[c]
+                centre(tile, width, means[b, c], precision, centred, pull)
+                complete(holes, width, precision, pull, system, spare, centred)
+                log_density(centred, width, origin, whiteners[b, c], peaks[b, c], False, spare, line)
+                for t in range(0, width, STRIP):
+                    store(line, t, load_strip(line, t) + load_strip(spare, (1, t)))
+            log_likelihood[b] += normalize(table, width, tile_weights, weighted, spare)
+            for c in range(len(table)):
+                shares, lower = table[c], scatter[b, c]
+                sizes[b, c] += add_moments(completed[c], width, shares, origin, False, spare, sums[b, c], lower)
+                add_uncertainty(holes, rows, shares, systems[c], lower)

@@ -8,12 +8,13 @@ import math
 
 import numpy as np
 
-from emfit.arrays import Floats
-from emfit.kernels.compiler import helper
+from emfit.arrays import Floats, Ints
+from emfit.kernels.compiler import frozen, helper
 from emfit.kernels.simd import (
     LANES,
     STRIP,
     add_totals,
+    aligned,
     element,
     exp,
     load,
@@ -36,7 +37,6 @@ HALF_LOG_2PI = math.log(2 * math.pi) / 2
 NEGLIGIBLE = 1e-200  # a lower responsibility counts as 0, as its products could be slow denormals
 _LOG_NEGLIGIBLE = math.log(NEGLIGIBLE)
 _LOWEST = float(np.finfo(float).min)
-_ALIGNMENT = 8 * LANES
 
 
 def tile_rows(columns: int) -> int:
@@ -45,28 +45,13 @@ def tile_rows(columns: int) -> int:
 
 def new_tiles(d: int, k: int, rows: int) -> Tiles:
     """Room for the data, the weights, a components × rows table, and two spare lines."""
-    block = workspace(d + 1 + k, rows)
-    return block[:d], block[d : d + 1], block[d + 1 :], workspace(2, max(rows, (d + 1) * STRIP))
-
-
-def frozen(array: Floats) -> Floats:
-    """A read-only, contiguous view. numba would compile a kernel again for each other kind of array."""
-    view = np.ascontiguousarray(array, dtype=float).view()
-    view.setflags(write=False)
-    return view
+    block = aligned(d + 1 + k, rows)
+    return block[:d], block[d : d + 1], block[d + 1 :], aligned(2, max(rows, (d + 1) * STRIP))
 
 
 def as_data(x: Floats, weights: Floats | None, rows: int) -> Data:
     """Rows for a kernel. Their weights are one line that repeats: where there are none, a tile's worth of ones."""
     return frozen(x), frozen(np.ones(rows) if weights is None else weights)[None], weights is not None
-
-
-def workspace(*shape: int) -> Floats:
-    """An unset array in which no vector straddles two cache lines."""
-    size = math.prod(shape)
-    block = np.empty(size + LANES)
-    first = -block.ctypes.data % _ALIGNMENT // block.itemsize
-    return block[first : first + size].reshape(shape)
 
 
 @helper
@@ -195,3 +180,126 @@ def add_moments(
             add_totals(scatter, (i, j), aa)
             add_totals(scatter, (i + 1, j), bb)
     return float(total(size))
+
+
+@helper
+def whiten(tile: Floats, width: int, middle: Floats, whitener: Floats, white: Floats) -> None:
+    for t in range(0, width, STRIP):
+        for i in range(len(middle)):
+            score = splat_strip(0.0)
+            for j in range(i + 1):
+                score += (load_strip(tile, (j, t)) - element(middle, j)) * element(whitener, (i, j))
+            store(white, (i, t), score)
+
+
+@helper
+def diagonal_log_density_with_gaps(
+    tile: Floats, width: int, mean: Floats, scales: Floats, refunds: Floats, peak: float, out: Floats
+) -> None:
+    for t in range(0, width, STRIP):
+        distance = splat_strip(0.0)
+        for i in range(len(mean)):
+            cells = load_strip(tile, (i, t))
+            score = (cells - element(mean, i)) * element(scales, i)
+            distance += where_less(cells, math.inf, score * score, element(refunds, i))
+        store(out, t, peak - 0.5 * distance)
+
+
+@helper
+def add_diagonal_moments_with_gaps(
+    tile: Floats, width: int, shares: Floats, mean: Floats, scales: Floats, sums: Floats, scatter: Floats
+) -> float:
+    for i in range(len(mean)):
+        first = second = splat_strip(0.0)
+        centre, deviation = element(mean, i), 1.0 / element(scales, i)
+        for t in range(0, width, STRIP):
+            a, share = load_strip(tile, (i, t)) - centre, load_strip(shares, t)
+            first += where_less(a, math.inf, a, 0.0) * share
+            a = where_less(a, math.inf, a, deviation)
+            second += a * share * a
+        add_totals(sums, i, first)
+        add_totals(scatter, (i, i), second)
+    size = splat_strip(0.0)
+    for t in range(0, width, STRIP):
+        size += load_strip(shares, t)
+    return float(total(size))
+
+
+@helper
+def find_holes(tile: Floats, width: int, holes: Ints) -> None:
+    """List each row's missing columns. The last line of `holes` is a spare one, which saves a branch."""
+    for t in range(width):
+        found = 0
+        for i in range(len(tile)):
+            holes[found, t] = i
+            found += math.isnan(element(tile, (i, t)))
+        for a in range(found, len(holes)):  # a row that pads the last strip needs a system that can be solved
+            holes[a, t] = a
+
+
+@helper
+def centre(tile: Floats, width: int, mean: Floats, precision: Floats, centred: Floats, pull: Floats) -> None:
+    """centred = x − mean, with zeros where missing, and pull = precision centred."""
+    d = len(mean)
+    for t in range(0, width, STRIP):
+        for i in range(d):
+            a = load_strip(tile, (i, t)) - element(mean, i)
+            store(centred, (i, t), where_less(a, math.inf, a, 0.0))
+        for i in range(0, d, 2):
+            other = min(i + 1, d - 1)
+            a = b = splat_strip(0.0)
+            for j in range(d):
+                column = load_strip(centred, (j, t))
+                a += column * element(precision, (i, j))
+                b += column * element(precision, (other, j))
+            store(pull, (i, t), a)
+            store(pull, (other, t), b)
+
+
+@helper
+def complete(
+    holes: Ints, width: int, precision: Floats, pull: Floats, system: Floats, spare: Floats, centred: Floats
+) -> None:
+    """Put conditional means in the holes of `centred`.
+
+    Leaves minus the conditional covariance in the lower triangle of `system`, and in the second line of `spare` what
+    turns the log-density of a completed row into that of its observed cells.
+    """
+    m = len(holes) - 1
+    for a in range(m):
+        for t in range(width):
+            store(system, (m, a, t), element(pull, (element(holes, (a, t)), t)))
+        for b in range(a + 1):
+            for t in range(width):
+                store(system, (a, b, t), element(precision, (element(holes, (a, t)), element(holes, (b, t)))))
+    for t in range(0, width, STRIP):
+        log_determinant = splat_strip(0.0)
+        for p in range(m):  # the sweep operator, on the precision with the pull as its last line
+            pivot = load_strip(system, (p, p, t))
+            inverse = 1.0 / pivot
+            log_determinant += log(pivot)
+            for a in range(m + 1):
+                cell = (a, p, t) if a > p else (p, a, t)
+                factor = load_strip(system, cell)
+                store(spare, (0, a * STRIP), factor)
+                if a != p:
+                    factor *= inverse
+                    for b in range(min(a + 1, m)):
+                        entry = load_strip(system, (a, b, t))
+                        store(system, (a, b, t), entry - factor * load_strip(spare, (0, b * STRIP)))
+                    store(system, cell, factor)
+            store(system, (p, p, t), 0.0 - inverse)
+        store(spare, (1, t), m * HALF_LOG_2PI - 0.5 * log_determinant)
+    for a in range(m):
+        for t in range(width):
+            store(centred, (element(holes, (a, t)), t), -element(system, (m, a, t)))
+
+
+@helper
+def add_uncertainty(holes: Ints, rows: int, shares: Floats, system: Floats, scatter: Floats) -> None:
+    """Add each row's share of its conditional covariance to the lower triangle of `scatter`."""
+    for a in range(len(holes) - 1):
+        for b in range(a + 1):
+            for t in range(rows):
+                cell = element(holes, (a, t)), element(holes, (b, t))
+                store(scatter, cell, element(scatter, cell) - element(shares, t) * element(system, (a, b, t)))

@@ -1,13 +1,7 @@
-"""What the two scaled forward-backward kernels, `markov_narrow` and `markov_wide`, have in common.
+"""The passes of a Markov chain over one chunk, as plain loops: filtering, smoothing, Viterbi and simulation.
 
-Going forward, a row's `joint` is its prior times its densities, rescaled when it has faded. Going back, `future` is
-scaled so that `joint * future` is the row's posterior, and `evidence` is `future` times the densities.
-
-Adding FLOOR to every prior makes it an upper bound, whatever has underflowed, and keeps slow denormals away. The
-floor's share of the likelihood is FLOOR × the sum of all evidence. That is far below rounding if no chance in the chain
-is under 1e-30. Where it is not, the log-likelihood is given as NaN, and the model has to be redone in logarithms.
-
-A step costs 6k² + 8k flops, with k rounded up to fill the vectors, and an entry costs k exponentials.
+Transitions may differ from row to row, and no probability is too small, since what could underflow is kept in
+logarithms. Only numba's public parts are used, and with its compiler switched off the loops run as Python.
 """
 
 import math
@@ -15,135 +9,282 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emfit.arrays import Floats, Ints
-from emfit.kernels.compiler import helper
-from emfit.kernels.simd import LANES, STRIP, element, exp, load, maximum, splat, store, total
+from emfit.arrays import Floats, Ints, log
+from emfit.kernels.compiler import frozen, helper, kernel
 
-FLOOR = 1e-130
-FADED = 1e-20  # a joint is rescaled when its total falls below this
-LOST = 1e-105  # it cannot be trusted below this, nor evidence above the inverse
-_LOG_NEGLIGIBLE = -550.0  # a density this far below the row's largest is under FLOOR × LOST, and counts as 0
+_SAFE = 1e-250  # a sum of probabilities above this has lost nothing that matters to underflow
+_LOWEST = -1e308  # stands for -inf in a shift, which would make NaN of an impossible row
 
-TILE = 16  # rows whose pairs the wide kernel adds at once
-BEFORE, FUTURE, START, STATES, FIRST = range(5)  # STATES is 1 in the lanes that hold a state
-FORWARD, BACKWARD, PAIRS = range(3)
+_ALIKE = 1e-13  # the relative difference up to which two messages count as one
+_STURDY = 1e-40  # with no transition below this, whatever underflows is below rounding one step later
+_SMALL = 1e-140  # otherwise no factor may be below this, so that nothing underflows at all
+_LOG_SMALL = -320.0
 
 
-class Batch(NamedTuple):
-    """Models along the first axis, and the rows that they share."""
+class Trellis(NamedTuple):
+    """Some rows under a batch of B models."""
 
-    start: Floats
-    transitions: Floats
-    table: Floats  # log-densities (k, entries), padded to at least LANES entries
-    messages: Floats  # the filtered probabilities of the row before, and the future of the last row
-    entry: Ints  # each row's entry; empty when rows are entries
-    begins: Ints  # 1 for a row that begins a sequence
+    start: Floats  # (B, k)
+    transitions: Floats  # (B, k, k, entries): of the move into a row. With 1 for entries, they are constant
+    table: Floats  # (B, k, entries): log-densities
+    entry: Ints  # each row's entry (uint16, read-only); empty when rows are entries
+    begins: Ints  # 1 for a row that begins a sequence (uint8)
 
+    def models(self, which: Ints) -> "Trellis":
+        return self._replace(start=self.start[which], transitions=self.transitions[which], table=self.table[which])
 
-class Workspace(NamedTuple):
-    """Flat arrays give each entry or row `stride` numbers, of which a model's k begin at its `lane`."""
-
-    chances: Floats  # each entry's densities as shares of the largest
-    tops: Floats  # for each model in the lanes, the log of that largest
-    joints: Floats  # for the row before the chunk, then for each row
-    scales: Floats  # what the joints were multiplied by
-    vectors: Floats  # from BEFORE to FIRST
-    matrices: Floats  # from FORWARD to PAIRS
-    spare: Floats
+    def for_kernels(self) -> "Trellis":
+        """With the log start, and transitions as (B, entries, to, from)."""
+        arrays = log(self.start), self.transitions.transpose(0, 3, 2, 1), self.table
+        return Trellis._make([*map(frozen, arrays), self.entry, self.begins])
 
 
-def workspace(k: int, rows: int) -> Workspace:
-    """Room for any number of rows and entries up to `rows`. What is not needed is never touched, and costs nothing."""
-    width, cells = LANES if k <= LANES else -(-k // STRIP) * STRIP, (rows + 2) * max(k, LANES + 1)
-    shapes = (cells,), (LANES // 2, rows), (cells,), (cells,), (5, width), (3, width, width), (TILE, width)
-    return Workspace(*map(_aligned_zeros, shapes))
+def forward(trellis: Trellis, before: Floats) -> tuple[Floats, Floats]:
+    """The log filtered probabilities (B, 1 + rows, k), headed by `before`, and each row's log-likelihood."""
+    return _filtered(trellis.for_kernels(), before)
 
 
-def _aligned_zeros(shape: tuple[int, ...]) -> Floats:
-    size = math.prod(shape)
-    room = np.zeros(size + LANES)
-    first = -room.ctypes.data // room.itemsize % LANES
-    return room[first : first + size].reshape(shape)
+def _filtered(ready: Trellis, before: Floats) -> tuple[Floats, Floats]:
+    (models, k), rows = before.shape, len(ready.begins)
+    logs, log_likelihoods = np.empty((models, 1 + rows, k)), np.empty((models, rows))
+    logs[:, 0] = before
+    _forward(ready, logs, log_likelihoods, np.empty(k))
+    return logs, log_likelihoods
 
 
-@helper
-def clear(vectors: Floats, matrices: Floats) -> None:
-    for j in range(0, vectors.shape[1], LANES):
-        for i in range(len(vectors)):
-            store(vectors, (i, j), splat(0.0))
-        for which in range(len(matrices)):
-            for i in range(vectors.shape[1]):
-                store(matrices, (which, i, j), splat(0.0))
+def forward_backward(trellis: Trellis, messages: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """The log-likelihood, responsibilities (B, k, entries), their sum over first rows, and the expected moves.
 
-
-@helper
-def lay_out(batch: Batch, model: int, lane: int, vectors: Floats, matrices: Floats) -> None:
-    """Copy a model to the workspace. The narrow kernel wants its matrices by diagonals."""
-    start, transitions, _, messages, _, _ = batch
-    k = start.shape[1]
-    for i in range(k):
-        store(vectors, (BEFORE, lane + i), element(messages, (model, 0, i)))
-        store(vectors, (FUTURE, lane + i), element(messages, (model, 1, i)))
-        store(vectors, (START, lane + i), element(start, (model, i)))
-        store(vectors, (STATES, lane + i), 1.0)
-        for j in range(k):
-            store(matrices, (FORWARD, i ^ j if k <= LANES else i, lane + j), element(transitions, (model, i, j)))
-            store(matrices, (BACKWARD, i ^ j if k <= LANES else j, lane + i), element(transitions, (model, i, j)))
-
-
-@helper
-def exponentiate(
-    table: Floats, model: int, lane: int, stride: int, chances: Floats, tops: Floats, spare: Floats
-) -> None:
-    """Fill in a model's chances and tops. The chances are finite whatever the table holds."""
-    _, k, entries = table.shape
-    for block in range(0, entries, LANES):
-        first, top = min(block, entries - LANES), splat(-1e308)
-        for j in range(k):
-            top = maximum(load(table, (model, j, first)), top)
-        store(tops, (lane // 2, first), top)
-        for j in range(k):
-            store(spare, (0, 0), exp(maximum(load(table, (model, j, first)) - top, -np.inf), _LOG_NEGLIGIBLE))
-            for entry in range(LANES):
-                store(chances, (first + entry) * stride + lane + j, element(spare, (0, entry)))
-
-
-@helper
-def sum_tops(tops: Floats, lane: int, shares: Floats, model: int, collapsed: bool) -> float:
-    """What `exponentiate` took out of the log-likelihood. An entry has as many rows as it has responsibility."""
-    _, k, entries = shares.shape
-    taken, singles = splat(0.0), 0 if collapsed else entries - entries % LANES
-    for entry in range(0, singles, LANES):
-        taken += load(tops, (lane // 2, entry))
-    result: float = total(taken)
-    for entry in range(singles, entries):
-        rows = 0.0
-        for j in range(k):
-            rows += element(shares, (model, j, entry))
-        result += np.rint(rows) * element(tops, (lane // 2, entry))
-    return result
-
-
-@helper
-def sound(weight: float, messages: Floats, model: int) -> bool:
-    """Whether the floor did no harm, given the sum of all evidence.
-
-    The chunk's own likelihood takes no notice of later rows, so the floor's share is weighed as if they ruled out no
-    state of the last row.
+    `messages` (B, 2, k) are logs: of the filtered probabilities of the row before, and of the likelihood of all later
+    rows given each state of the last row, relative to the largest. The moves are shaped like the transitions.
     """
-    least = 1.0
-    for j in range(messages.shape[2]):
-        least = min(least, element(messages, (model, 1, j)))
-    return weight * LOST < least
+    ready = trellis.for_kernels()
+    logs, log_likelihoods = _filtered(ready, messages[:, 0])
+    log_likelihood, last = log_likelihoods.sum(axis=1), logs[:, -1] + messages[:, 1]
+    last = np.exp(last - last.max(axis=1, keepdims=True, initial=_LOWEST))
+    last *= np.isfinite(log_likelihood)[:, None] / np.maximum(last.sum(axis=1, keepdims=True), 1.0)
+    shares, first, moves = np.zeros(ready.table.shape), np.zeros(last.shape), np.zeros(ready.transitions.shape)
+    _backward(ready, logs, last, shares, first, moves, np.empty((2, last.shape[1])))
+    return log_likelihood, shares, first, moves.transpose(0, 3, 2, 1)
 
 
 @helper
-def collect(
-    transitions: Floats, model: int, lane: int, vectors: Floats, matrices: Floats, first: Floats, pairs: Floats
+def _log_predicted(logs: Floats, into: Floats) -> float:
+    """log Σ exp(logs) × into, whatever their range."""
+    top, total = -np.inf, 0.0
+    for i in range(len(logs)):
+        if into[i] > 0.0 and logs[i] > max(top - 40.0, -np.inf):
+            term = logs[i] + math.log(into[i])
+            total = total * math.exp(top - term) + 1.0 if term > top else total + math.exp(term - top)
+            top = max(top, term)
+    return top + math.log(total) if total > 1.0 else top
+
+
+@kernel
+def _forward(trellis: Trellis, logs: Floats, log_likelihoods: Floats, filtered: Floats) -> None:
+    """A step costs 2k² flops, k exponentials and k + 1 logarithms."""
+    log_start, into, table, index, begins = trellis
+    k = len(filtered)
+    for b in range(len(logs)):
+        for i in range(k):
+            filtered[i] = math.exp(logs[b, 0, i])
+        for row in range(len(begins)):
+            entry = int(index[row]) if len(index) else row
+            matrix, here, top = into[b, min(entry, into.shape[1] - 1)], logs[b, row + 1], -np.inf
+            for j in range(k):
+                predicted = 0.0
+                for i in range(k):
+                    predicted += filtered[i] * matrix[j, i]
+                if begins[row]:
+                    prior = log_start[b, j]
+                else:
+                    prior = math.log(predicted) if predicted > _SAFE else _log_predicted(logs[b, row], matrix[j])
+                density = table[b, j, entry]
+                here[j] = prior + density if density < np.inf else -np.inf  # a broken density explains nothing
+                top = max(top, here[j])
+            shift, total = max(top, _LOWEST), 0.0
+            for j in range(k):
+                here[j] -= shift
+                filtered[j] = math.exp(here[j]) if here[j] else 1.0
+                total += filtered[j]
+            total = max(total, 1.0)  # it is less only for an impossible row
+            log_total = math.log(total)
+            log_likelihoods[b, row] = top + log_total
+            for j in range(k):
+                filtered[j] /= total
+                here[j] -= log_total
+
+
+@kernel
+def _backward(
+    trellis: Trellis, logs: Floats, last: Floats, shares: Floats, first: Floats, moves: Floats, spare: Floats
 ) -> None:
-    k = first.shape[1]
-    for i in range(k):
-        store(first, (model, i), element(vectors, (FIRST, lane + i)))
+    """Spread each row's posterior over the row before, from the `last`. A step costs 6k² flops and k exponentials."""
+    _, into, _, index, begins = trellis
+    k, filtered, earlier = last.shape[1], spare[0], spare[1]
+    for b in range(len(logs)):
+        posterior, possible = last[b], 0.0
         for j in range(k):
-            cell = (PAIRS, i ^ j, lane + i) if k <= LANES else (PAIRS, i, j)
-            store(pairs, (model, i, j), element(transitions, (model, i, j)) * element(matrices, cell))
+            possible += posterior[j]
+        for row in range(len(begins) - 1 if possible else -1, -1, -1):
+            entry = int(index[row]) if len(index) else row
+            matrix, counts = into[b, min(entry, into.shape[1] - 1)], moves[b, min(entry, into.shape[1] - 1)]
+            for i in range(k):
+                filtered[i] = math.exp(logs[b, row, i])
+                earlier[i] = filtered[i] if begins[row] else 0.0  # where a sequence ends, filtered is smoothed
+            for j in range(k):
+                shares[b, j, entry] += posterior[j]
+                if begins[row]:
+                    first[b, j] += posterior[j]
+                elif posterior[j] > _SAFE:
+                    predicted = 0.0
+                    for i in range(k):
+                        predicted += filtered[i] * matrix[j, i]
+                    shift = 0.0 if predicted > _SAFE else _log_predicted(logs[b, row], matrix[j])
+                    for i in range(k):
+                        if predicted > _SAFE:
+                            share = filtered[i] * matrix[j, i] / predicted
+                        else:
+                            share = math.exp(logs[b, row, i] + math.log(matrix[j, i]) - shift) if matrix[j, i] else 0.0
+                        counts[j, i] += share * posterior[j]
+                        earlier[i] += share * posterior[j]
+            for i in range(k):
+                posterior[i] = earlier[i]
+
+
+def forgetting(trellis: Trellis) -> Floats | None:
+    """The log filtered probabilities (B, k) of the last of some rows, if no row before the first could change them."""
+    (models, k), transitions = trellis.start.shape, trellis.transitions
+    if ((transitions > 0) & (transitions < _SMALL)).any():
+        return None
+    ready, messages = trellis.for_kernels(), np.empty((models, k))
+    for into, table, message in zip(ready.transitions, ready.table, messages, strict=True):
+        if not _forget(into, table, bool(into.min() < _STURDY), np.array([np.eye(k)] * 2), message):
+            return None
+    return log(messages / messages.sum(axis=1, keepdims=True))
+
+
+@kernel
+def _forget(into: Floats, table: Floats, fragile: bool, products: Floats, message: Floats) -> bool:
+    """Multiply up the steps of the rows, last first, until the product has rank one. Say if it did.
+
+    Row i of the product is the message that arrives if the chain is in state i before these rows. Once all are alike,
+    that is the `message`, up to a factor. A row costs 2k³ flops.
+    """
+    k, largest, product, weighted = len(message), 1.0, products[0], products[1]
+    for row in range(table.shape[1] - 1, -1, -1):
+        matrix, top = into[min(row, len(into) - 1)], _LOWEST
+        for j in range(k):
+            top = table[j, row] if table[j, row] > top else top
+        for j in range(k):
+            gap = table[j, row] - top
+            if fragile and _LOWEST < gap < _LOG_SMALL:
+                return False
+            density = 0.0 if gap < _LOG_SMALL else math.exp(gap) / largest
+            for end in range(k):
+                weighted[j, end], product[j, end] = density * product[j, end], 0.0
+        for j in range(k):
+            for i in range(k):
+                move = matrix[j, i]
+                for end in range(k):
+                    product[i, end] += move * weighted[j, end]
+        largest = 0.0
+        for i in range(k):
+            for end in range(k):
+                if fragile and (0.0 < weighted[i, end] < _SMALL or 0.0 < product[i, end] < _SMALL):
+                    return False
+                largest = max(largest, product[i, end])
+        if not largest > 0.0:
+            return False
+        if _has_rank_one(product, message):
+            return True
+    return False
+
+
+@helper
+def _has_rank_one(product: Floats, columns: Floats) -> bool:
+    """Whether every entry, however small, is its row's share of its column's sum. The sums are left in `columns`."""
+    k, whole = len(columns), 0.0
+    for j in range(k):
+        columns[j] = 0.0
+        for i in range(k):
+            columns[j] += product[i, j]
+        whole += columns[j]
+    for i in range(k):
+        row = 0.0
+        for j in range(k):
+            row += product[i, j]
+        for j in range(k):
+            expected = row / whole * columns[j]
+            if not abs(product[i, j] - expected) <= _ALIKE * expected:
+                return False
+    return True
+
+
+def best_moves(trellis: Trellis, before: Floats) -> tuple[Floats, Ints]:
+    """For a batch of one: Viterbi's scores after the last row, given those `before` the first, and each row's best
+    predecessor of each state. Ties go to the lowest state.
+    """
+    ready, scores = trellis._replace(transitions=log(trellis.transitions)).for_kernels(), before.copy()
+    origins = np.empty((len(trellis.begins), len(before)), np.uint16)
+    _best_moves(ready, scores, np.empty_like(scores), origins)
+    return scores, origins
+
+
+@kernel
+def _best_moves(trellis: Trellis, scores: Floats, before: Floats, origins: Ints) -> None:
+    log_start, log_into, table, index, begins = trellis
+    k = len(scores)
+    for row in range(len(begins)):
+        entry = int(index[row]) if len(index) else row
+        matrix, top = log_into[0, min(entry, log_into.shape[1] - 1)], _LOWEST
+        for i in range(k):
+            before[i] = scores[i]
+            top = scores[i] if scores[i] > top else top  # taken out of the scores to keep their digits
+        for j in range(k):
+            best, origin = -np.inf, 0
+            for i in range(k):
+                score = before[i] + (0.0 if begins[row] else matrix[j, i])
+                if score > best:
+                    best, origin = score, i
+            scores[j], origins[row, j] = (log_start[0, j] if begins[row] else best - top) + table[0, j, entry], origin
+
+
+def trace_back(origins: Ints, states: Ints) -> tuple[Ints, Ints]:
+    """The path that ends in the first of `states`, and where the paths that end in each were before the first row."""
+    path, states = np.empty(len(origins), np.int64), states.astype(np.int64)
+    _trace_back(origins, states, path)
+    return path, states
+
+
+@kernel
+def _trace_back(origins: Ints, states: Ints, path: Ints) -> None:
+    apart, state = True, np.uint16(states[0])  # unsigned, which spares the test for a negative index
+    for row in range(len(origins) - 1, -1, -1):
+        path[row] = state
+        state = origins[row, state]
+        if apart:
+            apart = False
+            for i in range(len(states)):
+                states[i] = origins[row, states[i]]
+                apart |= states[i] != state
+    for i in range(0 if apart else len(states)):
+        states[i] = state
+
+
+def walk(start: Floats, transitions: Floats, draws: Floats) -> Ints:
+    """A path from uniform draws, under transitions (k, k, rows or 1)."""
+    first, later = start.cumsum(), transitions.cumsum(axis=1).transpose(2, 0, 1)
+    path = np.empty(len(draws), np.int64)
+    _walk(frozen(first / first[-1]), frozen(later / later[..., -1:]), frozen(draws), path)
+    return path
+
+
+@kernel
+def _walk(first: Floats, later: Floats, draws: Floats, path: Ints) -> None:
+    state = 0
+    for row in range(len(draws)):
+        thresholds, state = later[min(row, len(later) - 1), state] if row else first, 0
+        while draws[row] >= thresholds[state]:
+            state += 1
+        path[row] = state

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from emfit import kernels
 from emfit.arrays import Floats, Ints
 from emfit.model.cells import Cells
 from emfit.model.families.base.covariance import variances
@@ -25,7 +26,7 @@ class Gaussian(Elliptical):
     covariances: Floats = parameter(POSITIVE_DEFINITE, "k d d")
 
     def _compiled(self, cells: Cells) -> bool:
-        return cells.values.size * self.k >= _COMPILED_FROM
+        return cells.values.size * self.k >= _COMPILED_FROM and kernels.vectorized()
 
     def _as_batch(self, array: Floats) -> Floats:
         """With exactly one batch axis, as the kernels want."""

@@ -1,24 +1,74 @@
-"""Markov-chain computation over chunks, for any emissions, in memory that does not grow with a sequence's length."""
+"""Markov-chain computation over chunks, for any emissions, in memory that does not grow with a sequence's length.
+
+Transitions are a constant matrix, or a function of the chunk that gives one for each entry: (..., k, k, entries). A
+row's matrix drives the move into that row. The kernels, and so numba, are imported on first use.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from dataclasses import dataclass
+from functools import lru_cache
+from threading import Lock
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from emfit import kernels
 from emfit.arrays import Floats, Ints, ratio
 from emfit.model.chunks import Chunk
-from emfit.model.latent.cuts import Cuts, Densities, no_messages
-from emfit.model.latent.passes import Smoothed, Steps, best_moves, forward_backward, log_forward, trace_back
 from emfit.parallel import ordered_map
 
-__all__ = ["Densities", "Smoothed", "filtered", "simulate", "smooth", "viterbi"]
+if TYPE_CHECKING:
+    from emfit.kernels.markov import Trellis
 
 Result = TypeVar("Result")
+Densities = Callable[[Chunk], Floats]  # log-densities (..., k, entries); may hold -inf, and a missing step is 0
+Transitions = Floats | Callable[[Chunk], Floats]
+
+_EARLIER, _LATER = -1, 1  # the sides of a cut
+_WINDOWS = 1 << 8, 1 << 11, 1 << 14, 1 << 17
+_CHUNKS_HELD = 6  # neighbours are wanted again at once, and a store need not read them twice
+
+
+@dataclass(frozen=True)
+class Smoothed:
+    """What all the data say of one chunk's states. Leading axes are those of a batch of models."""
+
+    log_likelihood: Floats  # of these rows given all earlier ones; if -inf, the rest is zeros
+    responsibilities: Floats  # (..., k, entries), summed over the rows of each entry
+    first: Floats  # (..., k): posteriors summed over the rows that begin a sequence
+    pairs: Floats  # the expected moves into these rows, the one across the cut included; shaped like the transitions
+
+
+@dataclass(frozen=True)
+class _Chain:
+    """One model or a batch, which the kernels always see as a batch."""
+
+    start: Floats
+    transitions: Transitions
+    densities: Densities
+
+    def trellis(self, chunk: Chunk, by_row: bool = False) -> "Trellis":
+        from emfit.kernels.compiler import frozen
+        from emfit.kernels.markov import Trellis
+
+        def table(of: Densities) -> Floats:
+            return chunk.by_row(of(chunk)) if by_row else of(chunk)
+
+        transitions = table(self.transitions) if callable(self.transitions) else self.transitions[..., None]
+        arrays = self.start, transitions, table(self.densities)
+        begins = np.zeros(chunk.rows, np.uint8)
+        begins[chunk.starts[chunk.starts < chunk.rows]] = 1
+        entry = frozen(() if by_row or chunk.index is None else chunk.index, np.uint16)
+        return Trellis._make([*(array if self.start.ndim > 1 else array[None] for array in arrays), entry, begins])
+
+    @property
+    def vectorized(self) -> bool:
+        return not callable(self.transitions) and kernels.vectorized()
 
 
 def smooth(
     start: Floats,
-    transitions: Floats,
+    transitions: Transitions,
     chunks: Sequence[Chunk],
     densities: Densities,
     job: Callable[[Chunk, Smoothed], Result],
@@ -26,62 +76,77 @@ def smooth(
 ) -> Iterator[Result]:
     """Run `job` in threads on each chunk's posteriors, and yield its results in order.
 
-    `start` (..., k) and `transitions` (..., k, k) may be a batch of models. With `by_row`, responsibilities are given
-    for each row even of a collapsed chunk.
+    The models may be a batch. With `by_row`, what is given for each entry is given for each row even of a collapsed
+    chunk.
     """
-    batched, k = start.ndim > 1, start.shape[-1]
-    start, transitions = start.reshape(-1, k), transitions.reshape(-1, k, k)
-    tables = _where_reachable(start, transitions, densities if batched else lambda chunk: densities(chunk)[None])
-    cuts = Cuts(start, transitions, chunks, tables) if len(chunks) > 1 else None
+    from emfit.kernels import markov
+
+    chain = _Chain(start, transitions, _where_reachable(start, transitions, densities))
+    cuts = _Cuts(chain, chunks)
 
     def run(i: int) -> Result:
-        chunk, messages = (cuts.chunk(i), cuts.messages(i)) if cuts else (chunks[i], no_messages(len(start), k))
-        found = forward_backward(start, transitions, Steps.of(chunk, tables(chunk), by_row), messages)
-        # Rounding adds up along a chunk, and a row's chance is not to be shown as more than 1.
-        shares = found.responsibilities
+        chunk, messages = cuts.chunk(i), cuts.messages(i)
+        passes = _forward_backward_in_vectors if chain.vectorized and chunk.rows else markov.forward_backward
+        log_likelihood, shares, first, pairs = passes(chain.trellis(chunk, by_row), messages)
+        # Rounding adds up along a chunk, and a row's probability is not to be shown as more than 1.
         shares = ratio(shares, shares.sum(axis=1, keepdims=True)) if by_row else shares
-        parts = found.log_likelihood, shares, found.first, found.pairs
-        return job(chunk, Smoothed(*(parts if batched else (part[0] for part in parts))))
+        parts = log_likelihood, shares, first, pairs if callable(transitions) else pairs[..., 0]
+        return job(chunk, Smoothed(*(parts if start.ndim > 1 else (part[0] for part in parts))))
 
     return ordered_map(run, range(len(chunks)), ahead=1 if by_row else 16)
 
 
-def _where_reachable(start: Floats, transitions: Floats, densities: Densities) -> Densities:
-    """Rule out the states that no path visits, to which the scaled pass would leave a trace of responsibility."""
+def _forward_backward_in_vectors(trellis: "Trellis", messages: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    from emfit.kernels import markov, markov_vectors
+
+    result = markov_vectors.forward_backward(trellis, messages)
+    if len(lost := np.isnan(result[0]).nonzero()[0]):  # to underflow
+        for whole, part in zip(result, markov.forward_backward(trellis.models(lost), messages[lost]), strict=True):
+            whole[lost] = part
+    return result
+
+
+def _where_reachable(start: Floats, transitions: Transitions, densities: Densities) -> Densities:
+    """Rule out the states that no path visits, to which the vector kernels would leave a trace of responsibility."""
     reached = start > 0
-    while not reached.all():
-        further = reached | (reached[:, :, None] & (transitions > 0)).any(axis=1)
+    while not (callable(transitions) or reached.all()):
+        further = reached | (reached[..., None] & (transitions > 0)).any(axis=-2)
         if (further == reached).all():
-            return lambda chunk: np.where(further[:, :, None], densities(chunk), -np.inf)
+            return lambda chunk: np.where(further[..., None], densities(chunk), -np.inf)
         reached = further
     return densities
 
 
 def filtered(
-    start: Floats, transitions: Floats, chunks: Sequence[Chunk], densities: Densities
+    start: Floats, transitions: Transitions, chunks: Sequence[Chunk], densities: Densities
 ) -> Iterator[tuple[Floats, Floats]]:
-    """For each chunk, the filtered probabilities (k, rows) and each row's log-likelihood given the rows before.
+    """For each chunk, the filtered probabilities (..., k, rows) and each row's log-likelihood given the rows before.
 
     From an impossible row to the end of its sequence, they are 0 and -inf.
     """
-    before = np.zeros(len(start))
+    from emfit.kernels import markov
+
+    chain, before = _Chain(start, transitions, densities), np.zeros(np.atleast_2d(start).shape)
     for i in range(len(chunks)):
-        chunk = chunks[i]
-        logs, log_likelihoods = log_forward(start, transitions, Steps.of(chunk, densities(chunk)), before)
-        before = logs[-1]
-        yield np.exp(logs[1:].T), log_likelihoods
+        logs, log_likelihoods = markov.forward(chain.trellis(chunks[i]), before)
+        before, models = logs[:, -1], slice(None) if start.ndim > 1 else 0
+        yield np.exp(logs[models, 1:].mT), log_likelihoods[models]
 
 
-def viterbi(start: Floats, transitions: Floats, chunks: Sequence[Chunk], densities: Densities) -> Iterator[Ints]:
-    """For each chunk, the states of the most probable path of each whole sequence.
+def viterbi(start: Floats, transitions: Transitions, chunks: Sequence[Chunk], densities: Densities) -> Iterator[Ints]:
+    """For each chunk, the states of one model's most probable path of each whole sequence.
 
     A chunk waits until the best paths to all states have merged in a later one, which is usually the next. If it has
     to wait longer, only its checkpoint is kept, and it is done again.
     """
+    from emfit.kernels import markov
+
+    chain, best_moves = _Chain(start, transitions, densities), markov.best_moves
+    if chain.vectorized:
+        from emfit.kernels.markov_vectors import best_moves
 
     def moves(i: int, before: Floats) -> tuple[Floats, Ints]:
-        chunk = chunks[i]
-        return best_moves(start, transitions, Steps.of(chunk, densities(chunk)), before)
+        return best_moves(chain.trellis(chunks[i]), before)
 
     def release(stop: int, end: int, last_origins: Ints) -> Iterator[Ints]:
         """The paths of the waiting chunks, given the state in which the last one ends."""
@@ -90,7 +155,7 @@ def viterbi(start: Floats, transitions: Floats, chunks: Sequence[Chunk], densiti
             ends.append(sources[ends[-1]])
         for i, (checkpoint, _) in enumerate(waiting, stop - len(waiting)):
             origins = last_origins if i == stop - 1 else moves(i, checkpoint)[1]
-            yield trace_back(origins, np.array([ends.pop()]))[0]
+            yield markov.trace_back(origins, np.array([ends.pop()]))[0]
         waiting.clear()
 
     waiting: list[tuple[Floats, Ints]] = []  # a chunk's checkpoint, and for each end state the state before the chunk
@@ -98,7 +163,7 @@ def viterbi(start: Floats, transitions: Floats, chunks: Sequence[Chunk], densiti
     scores = np.zeros(len(start))
     for i in range(len(chunks)):
         checkpoint, (scores, origins) = scores, moves(i, scores)
-        sources = trace_back(origins, np.arange(len(start)))[1]
+        sources = markov.trace_back(origins, np.arange(len(start)))[1]
         if waiting and len(merged := set(sources[scores > -np.inf])) == 1:
             yield from release(i, merged.pop(), held)
         waiting.append((checkpoint, sources))
@@ -107,9 +172,92 @@ def viterbi(start: Floats, transitions: Floats, chunks: Sequence[Chunk], densiti
 
 
 def simulate(start: Floats, transitions: Floats, n: int, rng: np.random.Generator) -> Ints:
-    """One random path of `n` states."""
-    from emfit.kernels.markov_paths import walk
+    """One random path of `n` states, under transitions (k, k) or (k, k, n)."""
+    from emfit.kernels import markov
 
-    totals, path = np.vstack([transitions, start]).cumsum(axis=1), np.empty(n, np.int64)
-    walk(np.ascontiguousarray(totals / totals[:, -1:]), rng.random(n), path)
-    return path
+    return markov.walk(start, np.atleast_3d(transitions), rng.random(n))
+
+
+class _Cuts:
+    """The messages that cross the cuts between the chunks of one sequence. Safe to share between threads.
+
+    Most chains forget, so that a short window beside a cut settles its message, and chunks can be smoothed in any
+    order. Any other message is carried over from the next cut along, and kept. The way taken depends on the data alone.
+    """
+
+    def __init__(self, chain: _Chain, chunks: Sequence[Chunk]) -> None:
+        self.chunk = lru_cache(_CHUNKS_HELD)(chunks.__getitem__) if len(chunks) > 1 else chunks.__getitem__
+        self._chain, self._count, self._k = chain, len(chunks), chain.start.shape[-1]
+        self._locks = {_EARLIER: Lock(), _LATER: Lock()}
+        self._carried: dict[tuple[int, int], Floats] = {}
+
+    def messages(self, i: int) -> Floats:
+        """The messages into a chunk, as `markov.forward_backward` takes them."""
+        messages = np.zeros((self._chain.start.size // self._k, 2, self._k))
+        messages[:, 0] = self._message(i - 1, _EARLIER) if self._continues(i) else -np.log(self._k)
+        if self._continues(i + 1):
+            messages[:, 1] = _relative(self._message(i + 1, _LATER))
+        return messages
+
+    def _continues(self, i: int) -> bool:
+        return 0 < i < self._count and not (self.chunk(i).rows and 0 in self.chunk(i).starts[:1])
+
+    def _message(self, source: int, side: int) -> Floats:
+        """The message out of the chunk `source`, which lies on this side of the cut."""
+        if (message := self._settled(source, side)) is not None:
+            return message
+        with self._locks[side]:
+            trail = [] if (source, side) in self._carried else [source]
+            while (message := self._settled(source + side * len(trail), side)) is None:
+                trail.append(source + side * len(trail))
+            for i in reversed(trail):
+                message = self._carried[i, side] = self._carry(self.chunk(i), side, message)
+        return message
+
+    def _settled(self, source: int, side: int) -> Floats | None:
+        """The message, if it is known or the chunk that it comes from is enough to tell."""
+        from emfit.kernels import markov
+
+        if (source, side) in self._carried:
+            return self._carried[source, side]
+        chunk = self.chunk(source)
+        if side == _EARLIER:
+            bounded = not self._continues(source) or chunk.starts.any()
+            rows = chunk.rows - int(chunk.starts.max(initial=0))
+        else:
+            bounded = not self._continues(source + 1) or chunk.starts.any()
+            rows = int(chunk.starts.min(initial=chunk.rows))
+        limit = min(rows - 1, max(_WINDOWS[0], chunk.rows // self._k))  # a window costs k times a pass, row for row
+        for size in sorted({min(size, limit) for size in _WINDOWS if limit > 0}):
+            window = self._chain.trellis(_beside(chunk, side, size), by_row=True)
+            if (message := markov.forgetting(window if side == _EARLIER else _reversed(window))) is not None:
+                return message
+        unknown = np.zeros(np.atleast_2d(self._chain.start).shape)
+        return self._carry(_beside(chunk, side, rows), side, unknown) if bounded else None
+
+    def _carry(self, chunk: Chunk, side: int, message: Floats) -> Floats:
+        """Take a message through rows of one sequence."""
+        from emfit.kernels import markov
+
+        if not chunk.rows:
+            return message
+        trellis = self._chain.trellis(chunk, by_row=True)
+        if side == _LATER:
+            last = trellis.table[..., -1]
+            trellis, message = _reversed(trellis), _relative(message + np.where(last < np.inf, last, -np.inf))
+        return markov.forward(trellis, message)[0][:, -1].copy()
+
+
+def _beside(chunk: Chunk, side: int, rows: int) -> Chunk:
+    """The rows next to the cut, of a chunk on this side of it."""
+    return chunk.window(chunk.rows - rows, chunk.rows) if side == _EARLIER else chunk.window(0, rows)
+
+
+def _reversed(trellis: "Trellis") -> "Trellis":
+    """With time reversed, so that filtering gives the message for the row before. It starts from the last row."""
+    table = np.concatenate([trellis.table[..., -2::-1], np.zeros_like(trellis.table[..., :1])], axis=-1)
+    return trellis._replace(transitions=trellis.transitions.swapaxes(1, 2)[..., ::-1], table=table)
+
+
+def _relative(logs: Floats) -> Floats:
+    return np.asarray(logs - logs.max(axis=-1, keepdims=True, initial=-1e308))

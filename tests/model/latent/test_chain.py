@@ -14,9 +14,10 @@ from scipy.special import logsumexp
 
 from emfit.arrays import TINY, log
 from emfit.model.chunks import Chunk
-from emfit.model.latent import passes
 from emfit.model.latent.chain import filtered, simulate, smooth, viterbi
 from emfit.parallel import threads
+
+VARYING = pytest.mark.parametrize("varying", [False, True], ids=["constant", "varying"])
 
 
 class Problem:
@@ -29,17 +30,35 @@ class Problem:
     def densities(self, chunk):
         return self.table[..., chunk.values[0].astype(int)]
 
+    @property
+    def varying(self):
+        """Whether each symbol has its own transitions."""
+        return self.transitions.ndim > self.table.ndim
+
+    @property
+    def by_symbol(self):
+        return self.transitions if self.varying else self.transitions[..., None] * np.ones(self.table.shape[-1])
+
+    def moves(self, chunk):
+        return self.transitions[..., chunk.values[0].astype(int)]
+
     def arguments(self, cuts=(), collapse=False):
         whole = Chunk(("x",), self.symbols[None].astype(float), starts=self.starts)
         chunks = [whole.window(first, stop) for first, stop in pairwise([0, *cuts, whole.rows])]
         if collapse:
             values = np.arange(self.table.shape[-1], dtype=float)[None]
             chunks = [replace(chunk, values=values, index=chunk.values[0].astype(np.uint16)) for chunk in chunks]
-        return self.start, self.transitions, chunks, self.densities
+        return self.start, self.moves if self.varying else self.transitions, chunks, self.densities
 
     def smoothed(self, cuts=(), collapse=False, by_row=True):
         """The log-likelihood, responsibilities, first posteriors and pairs of all the chunks together."""
-        parts = list(smooth(*self.arguments(cuts, collapse), lambda _, part: part, by_row))
+
+        def by_symbol(chunk, part):
+            symbols = chunk.by_row(chunk.values[0]) if by_row else chunk.values[0]
+            members = symbols[:, None] == np.arange(self.table.shape[-1])
+            return replace(part, pairs=part.pairs @ members) if self.varying else part
+
+        parts = list(smooth(*self.arguments(cuts, collapse), by_symbol, by_row))
         shares = [part.responsibilities for part in parts]
         return (
             sum(part.log_likelihood for part in parts),
@@ -54,7 +73,8 @@ class Problem:
     def score(self, paths):
         """The log joint probability of each path with the data."""
         begins = np.isin(np.arange(len(self.symbols)), self.starts)
-        moves = np.where(begins, log(self.start)[paths], log(self.transitions)[np.roll(paths, 1, axis=-1), paths])
+        moves = log(self.by_symbol)[np.roll(paths, 1, axis=-1), paths, self.symbols]
+        moves = np.where(begins, log(self.start)[paths], moves)
         return (moves + self.table[paths, self.symbols]).sum(axis=-1)
 
     def all_paths(self):
@@ -63,30 +83,33 @@ class Problem:
     def enumerated(self):
         paths = self.all_paths()
         scores = self.score(paths)
-        chances, visits = np.exp(scores - logsumexp(scores)), np.eye(len(self.start))[paths]
-        shares = np.einsum("p,ptk->kt", chances, visits)
+        probabilities, visits = np.exp(scores - logsumexp(scores)), np.eye(len(self.start))[paths]
+        shares = np.einsum("p,ptk->kt", probabilities, visits)
         rows = np.setdiff1d(np.arange(len(self.symbols)), self.starts)
-        pairs = np.einsum("p,pti,ptj->ij", chances, visits[:, rows - 1], visits[:, rows])
+        members = np.eye(self.table.shape[-1])[self.symbols[rows]]
+        pairs = np.einsum("p,pti,ptj,ts->ijs", probabilities, visits[:, rows - 1], visits[:, rows], members)
+        pairs = pairs if self.varying else pairs.sum(axis=-1)
         return logsumexp(scores), shares, shares[:, self.starts].sum(axis=1), pairs
 
     def forward(self, combine):
         """The textbook recursion in logs, which sums or maximises as `combine` does. Each row is shifted to total 0."""
-        rows, shifts, begins = [], [], set(self.starts)
+        rows, shifts, begins, moves = [], [], set(self.starts), log(self.by_symbol)
         for row, symbol in enumerate(self.symbols):
-            prior = log(self.start) if row in begins else combine(rows[-1][:, None] + log(self.transitions))
+            prior = log(self.start) if row in begins else combine(rows[-1][:, None] + moves[..., symbol])
             shifts.append(combine(prior + self.table[:, symbol]))
             rows.append(prior + self.table[:, symbol] - shifts[-1])
         return np.array(rows), np.array(shifts)
 
     def recursed(self):
         alpha, shifts = self.forward(np.logaddexp.reduce)
-        beta, pairs = np.zeros_like(alpha), np.zeros_like(self.transitions)
+        beta, pairs, moves = np.zeros_like(alpha), np.zeros_like(self.by_symbol), log(self.by_symbol)
         for row in np.setdiff1d(np.arange(len(alpha)), self.starts)[::-1]:
-            onward = log(self.transitions) + (self.table[:, self.symbols[row]] - shifts[row] + beta[row])
+            symbol = self.symbols[row]
+            onward = moves[..., symbol] + (self.table[:, symbol] - shifts[row] + beta[row])
             beta[row - 1] = np.logaddexp.reduce(onward, axis=1)
-            pairs += np.exp(alpha[row - 1][:, None] + onward)
+            pairs[..., symbol] += np.exp(alpha[row - 1][:, None] + onward)
         shares = np.exp(alpha + beta).T
-        return shifts.sum(), shares, shares[:, self.starts].sum(axis=1), pairs
+        return shifts.sum(), shares, shares[:, self.starts].sum(axis=1), pairs if self.varying else pairs.sum(axis=-1)
 
     def check(self, cuts, tolerance=1e-9):
         """Compare every computation, whole and in chunks, with the textbook's."""
@@ -113,13 +136,15 @@ def gaussian_problem(start, transitions, means, x, starts=(0,)):
 @pytest.fixture
 def no_logs(monkeypatch):
     """Fail if the slow pass or the sweep is needed."""
-    monkeypatch.setattr(passes, "_in_logs", lambda *_: pytest.fail("redone in logs"))
-    monkeypatch.setattr("emfit.model.latent.cuts.Cuts._carry", lambda *_: pytest.fail("swept"))
+    monkeypatch.setattr("emfit.kernels.markov.forward_backward", lambda *_: pytest.fail("redone in logs"))
+    monkeypatch.setattr("emfit.model.latent.chain._Cuts._carry", lambda *_: pytest.fail("swept"))
 
 
-def random_problem(k, rows, starts=(0,), seed=0, symbols=5, spread=1.5):
+def random_problem(k, rows, starts=(0,), seed=0, symbols=5, spread=1.5, varying=False):
     rng = np.random.default_rng(seed)
     start, transitions = rng.dirichlet(np.ones(k)), rng.dirichlet(np.ones(k), k)
+    if varying:
+        transitions = rng.dirichlet(np.ones(k), (k, symbols)).transpose(0, 2, 1)
     return Problem(start, transitions, spread * rng.normal(size=(k, symbols)), rng.integers(symbols, size=rows), starts)
 
 
@@ -131,8 +156,9 @@ def assert_same(found, expected, tolerance=1e-9):
 @pytest.mark.parametrize("k", [1, 2, 3, 5])
 @pytest.mark.parametrize("starts", [(0,), (0, 2, 3), range(6)])
 @pytest.mark.parametrize("cuts", [(), (3,), range(1, 6)])
-def test_results_equal_the_enumeration_of_all_paths(k, starts, cuts):
-    problem = random_problem(k, 6, starts)
+@VARYING
+def test_results_equal_the_enumeration_of_all_paths(k, starts, cuts, varying):
+    problem = random_problem(k, 6, starts, varying=varying)
     expected = problem.enumerated()
     for collapse in False, True:
         assert_same(problem.smoothed(cuts, collapse), expected)
@@ -142,8 +168,17 @@ def test_results_equal_the_enumeration_of_all_paths(k, starts, cuts):
 
 
 @pytest.mark.parametrize("k", [1, 2, 3, 4, 5, 8, 9, 16, 33, 70])
-def test_results_equal_the_recursion_in_logs(k):
-    random_problem(k, 900, starts=(0, 17, 18, 450, 600, 899), seed=k, symbols=11).check(cuts=(300, 600, 601))
+@VARYING
+def test_results_equal_the_recursion_in_logs(k, varying):
+    problem = random_problem(k, 900, starts=(0, 17, 18, 450, 600, 899), seed=k, symbols=11, varying=varying)
+    problem.check(cuts=(300, 600, 601))
+
+
+@pytest.mark.parametrize("leaving", [0.5, 1e-6, 1e-200], ids=["forgets", "remembers", "underflows"])
+def test_varying_transitions_cross_the_cuts_of_one_sequence(leaving):
+    problem = random_problem(3, 1500, spread=0.1 if leaving > 1e-9 else 100, varying=True)
+    problem.transitions = leaving * problem.transitions + (1 - leaving) * np.eye(3)[..., None]
+    problem.check(cuts=(1, 400, 400, 800, 1200, 1499), tolerance=1e-8)
 
 
 def test_hundreds_of_states():
@@ -190,7 +225,7 @@ def test_a_state_that_both_earlier_and_later_chunks_rule_out_adds_no_likelihood(
 
 @pytest.mark.parametrize("k", [3, 9])
 @pytest.mark.usefixtures("no_logs")
-def test_floored_chances_and_far_apart_states_stay_on_the_fast_path(k):
+def test_floored_probabilities_and_far_apart_states_stay_on_the_fast_path(k):
     x = 1500.0 * np.random.default_rng(0).integers(k, size=900)  # a million nats between neighbours
     problem = gaussian_problem(np.eye(k)[0] + TINY, np.eye(k) + TINY, 1500.0 * np.arange(k), x)
     assert_same(problem.smoothed(cuts=(300, 600)), problem.recursed())
@@ -255,9 +290,10 @@ def test_a_forbidden_move_that_the_data_need_is_impossible():
 
 @pytest.mark.parametrize("k", [1, 2, 3, 4, 5, 9])
 @pytest.mark.parametrize("cuts", [(), (20, 300)])
-def test_a_batch_equals_its_models_one_by_one(k, cuts):
-    problems = [random_problem(k, 600, (0, 250), seed) for seed in range(11)]
-    problems[1].transitions, problems[1].table = np.eye(k), problems[1].table * 200
+@VARYING
+def test_a_batch_equals_its_models_one_by_one(k, cuts, varying):
+    problems = [random_problem(k, 600, (0, 250), seed, varying=varying) for seed in range(11)]
+    problems[1].transitions.T[:], problems[1].table = np.eye(k), problems[1].table * 200
     problems[2].table[:] = -np.inf
     parts = (np.array([getattr(problem, name) for problem in problems]) for name in ("start", "transitions", "table"))
     batch = Problem(*parts, problems[0].symbols, (0, 250))
@@ -331,7 +367,7 @@ def test_importing_the_chain_leaves_numba_alone():
 
 
 def test_a_processor_with_short_vectors_gets_the_same_answers():
-    chosen = "recursion_in_logs or one_by_one"
+    chosen = "constant and (recursion_in_logs or one_by_one)"
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", __file__, "-k", chosen]
     subprocess.run(command, env=os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}, check=True)
 
@@ -343,3 +379,9 @@ def test_simulation_follows_the_chain():
     assert path[0] == 2
     assert_array_equal(counts == 0, transitions == 0)
     assert_allclose(counts / counts.sum(axis=1, keepdims=True), transitions, atol=0.015)
+
+
+def test_a_simulated_row_is_reached_by_its_own_transitions():
+    targets = np.random.default_rng(0).integers(3, size=50)
+    transitions = np.broadcast_to(np.eye(3)[:, targets], (3, 3, 50))
+    assert_array_equal(simulate(np.eye(3)[2], transitions, 50, np.random.default_rng(0)), [2, *targets[1:]])
