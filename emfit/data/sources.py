@@ -5,40 +5,60 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO
 
-from emfit.data.formats import frames, records, tosses
-from emfit.data.formats.base import Table
-from emfit.data.formats.layout import text_table
+from emfit.data.formats import tosses, typed
+from emfit.data.formats.base import Table, quoted
+from emfit.data.formats.sequences import text_table
 from emfit.data.formats.text import PIECE_BYTES, File
+from emfit.data.formats.workbook import workbook
 from emfit.data.options import Reading, Request, Source
 from emfit.data.spelling import natural
 from emfit.data.store import writing_temporary
 from emfit.errors import EmfitError, UsageError, suggestion
 
 STDIN = "-"
-_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".txt", ".dat", ".fa", ".fasta", ".fna", ".faa")
+_PARQUET_SUFFIXES = (".parquet", ".pq")
+_DATA_SUFFIXES = (
+    *_PARQUET_SUFFIXES,
+    *(".csv", ".tsv", ".tab", ".txt", ".dat", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    *(".fa", ".fas", ".fasta", ".fna", ".faa"),
+)
+_EDGE_BYTES = 1 << 16
 
 
 def expand(source: Source) -> list[Source]:
     """A folder's data files in name order; any other source as it is."""
+    return _listing(source)[0]
+
+
+def _listing(source: Source) -> tuple[list[Source], list[str]]:
+    """The data, and the names of a folder's other files."""
     if not isinstance(source, str | os.PathLike) or source == STDIN or not os.path.isdir(source):  # noqa: PTH112
-        return [source]
-    inside = [path for path in Path(source).rglob("*") if path.is_file()]
-    shown = [path for path in inside if not any(part[0] in "._~" for part in path.relative_to(source).parts)]
-    suffixes = {path: File(path.name, io.BytesIO).suffix for path in shown if path.stem.lower() != "readme"}
-    paths = [path for path, suffix in suffixes.items() if suffix in (".parquet", ".pq")]
-    paths = paths or [
-        path for path, suffix in suffixes.items() if suffix in _TABLE_SUFFIXES and path.parent == Path(source)
-    ]
-    if not paths:
+        return [source], []
+    inside = (path.relative_to(source) for path in Path(source).rglob("*") if path.is_file())
+    shown = [path for path in inside if not any(part[0] in "._~" for part in path.parts)]
+    shown.sort(key=lambda path: natural(str(path)))
+    is_data = {path: _is_data(Path(source), path) for path in shown}
+    if not any(is_data.values()):
         raise EmfitError(f"The folder {os.fspath(source)} has no Parquet, CSV or other data files.")
-    return [*sorted(paths, key=lambda path: natural(str(path)))]
+    return [source / path for path in shown if is_data[path]], [str(path) for path in shown if not is_data[path]]
+
+
+def _is_data(folder: Path, path: Path) -> bool:
+    suffix = File(path.name, io.BytesIO).suffix
+    if suffix == ".json":
+        with suppress(OSError), (folder / path).open("rb") as file:
+            if b'"emfit-model"' in file.read(200):
+                return False
+    in_reach = suffix in _PARQUET_SUFFIXES or all("=" in part for part in path.parent.parts)
+    return suffix in _DATA_SUFFIXES and in_reach and path.stem.lower() != "readme"
 
 
 def open_sources(sources: Sequence[Source], request: Request, reading: Reading, stack: ExitStack) -> list[list[Table]]:
@@ -50,7 +70,12 @@ def open_sources(sources: Sequence[Source], request: Request, reading: Reading, 
     groups = []
     for number, source in enumerate(sources):
         name = "the data" if len(sources) == 1 else f"data {number}"
-        groups.append([_table(part, name, request, reading, stack) for part in expand(source)])
+        parts, others = _listing(source)
+        tables = [_table(part, name, request, reading, stack) for part in parts]
+        if others:
+            listed = ", ".join(map(quoted, others[:5])) + f" and {len(others) - 5:,} more" * (len(others) > 5)
+            tables[0] = replace(tables[0], notes=(f"Passed over {listed} in {source}.", *tables[0].notes))
+        groups.append(tables)
     return groups
 
 
@@ -60,13 +85,13 @@ def _table(source: Source, name: str, request: Request, reading: Reading, stack:
     if reading.sheet is not None and not is_workbook:
         raise UsageError(f"--sheet applies to workbooks, and {file.name if file else name} is not one.")
     if file is None:
-        table = frames.in_memory(name, source, reading)
+        table = typed.in_memory(name, source, reading)
     elif is_workbook:
-        table = records.workbook(file, reading)
+        table = workbook(file, reading)
     elif file.magic.startswith(b"PAR1") and not file.magic.decode("latin-1").isprintable():
-        table = frames.parquet(file)
+        table = typed.parquet(file)
     elif re.match(r'\s*(\[\s*)?\{\s*["}]', file.head):
-        table = records.json_records(file)
+        table = typed.json_records(file, reading)
     elif request.tosses:
         table = tosses.toss_file(file, reading) or text_table(file, request, reading)
     else:
@@ -84,8 +109,8 @@ def _file(source: str | os.PathLike[str], reading: Reading, stack: ExitStack) ->
         return File("standard input", _spool(sys.stdin.buffer, stack), reading.encoding)
     name, path = os.fspath(source), Path(source)
     try:
-        if path.is_file():
-            return File(name, lambda: path.open("rb"), reading.encoding)
+        if path.is_file() and path.stat().st_size:
+            return File(name, _Snapshot(name, path).open, reading.encoding)
         with path.open("rb") as pipe:
             return File(name, _spool(pipe, stack), reading.encoding)
     except (OSError, ValueError) as error:
@@ -96,7 +121,7 @@ def _file(source: str | os.PathLike[str], reading: Reading, stack: ExitStack) ->
 
 
 def _spool(stream: IO[bytes], stack: ExitStack) -> Callable[[], IO[bytes]]:
-    """A way to read a stream more than once."""
+    """A way to read a stream more than once. The copy has no name, so no signal can leave it behind."""
     piece = stream.read(4 * PIECE_BYTES)
     if len(piece) < 4 * PIECE_BYTES:
         return partial(io.BytesIO, piece)
@@ -106,14 +131,43 @@ def _spool(stream: IO[bytes], stack: ExitStack) -> Callable[[], IO[bytes]]:
             copy.write(piece)
             copy.flush()
             piece = stream.read(PIECE_BYTES)
-    return lambda: io.BufferedReader(_View(copy))
+    return lambda: io.BufferedReader(_View(copy, copy.seek(0, os.SEEK_END)))
+
+
+class _Snapshot:
+    """A file as it first was, for it is read several times. What is appended goes unseen; other changes are errors."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        self._name, self._path = name, path
+        with path.open("rb") as file:
+            self._status = os.fstat(file.fileno())
+            self._edges = self._checksum(file)
+
+    def _checksum(self, file: IO[bytes]) -> int:
+        size, checksum = min(self._status.st_size, _EDGE_BYTES), 0
+        for start in 0, self._status.st_size - size:
+            file.seek(start)
+            checksum = zlib.crc32(file.read(size), checksum)
+        return checksum
+
+    def _check(self, file: IO[bytes]) -> None:
+        then, now = self._status, os.fstat(file.fileno())
+        if (now.st_ino, now.st_size, now.st_mtime_ns) != (then.st_ino, then.st_size, then.st_mtime_ns) and not (
+            now.st_ino == then.st_ino and now.st_size > then.st_size and self._checksum(file) == self._edges
+        ):
+            raise EmfitError(f"{self._name} changed while it was being read. Run again, once it is at rest.")
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with self._path.open("rb") as file:
+            yield io.BufferedReader(_View(file, self._status.st_size, self._check))
 
 
 class _View(io.RawIOBase):
-    """A reader with a position of its own in a shared file. The file has no name, so no signal can leave it behind."""
+    """A reader of a file's first bytes, with a position of its own. `check` is called after each read."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._position = file, 0
+    def __init__(self, file: IO[bytes], size: int, check: Callable[[IO[bytes]], None] = lambda _: None) -> None:
+        self._file, self._size, self._check, self._position = file, size, check, 0
 
     def readable(self) -> bool:
         return True
@@ -122,13 +176,16 @@ class _View(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._file.seek(self._position)
-        self._position = self._file.seek(offset, whence)
+        self._position = max(offset + (0, self._position, self._size)[whence], 0)
         return self._position
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         self._file.seek(self._position)
-        data = self._file.read(len(buffer))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
+        count: int = self._file.readinto(buffer[: max(self._size - self._position, 0)])  # type: ignore[attr-defined]
+        self._check(self._file)
+        self._position += count
+        return count
+
+    def readall(self) -> bytes:
+        buffer = bytearray(max(self._size - self._position, 0))
+        return bytes(buffer[: self.readinto(memoryview(buffer))])

@@ -17,8 +17,6 @@ import pytest
 from emfit.data import Reading, Wanted, limits
 from emfit.errors import EmfitError, UsageError
 
-pytestmark = pytest.mark.filterwarnings("ignore:The default load_merged_cells")
-
 COLUMNS = {"length": [3.6, 1.85, 3.333, 2.25, 4.5, 2.875], "wait": [79, 54, 74, 62, 85, 55]}
 FRAME = pd.DataFrame(COLUMNS)
 CSV = FRAME.to_csv(index=False)

@@ -13,7 +13,10 @@ from emfit.data import arrow, limits
 from emfit.data.arrow import Array
 from emfit.errors import EmfitError, suggestion
 
-BLOCK_CELLS = 1 << 18  # in a block of a source that is not cut by bytes
+
+def block_rows(width: int) -> int:
+    """In a block of a source that is not cut by bytes."""
+    return max((1 << 18) // max(width, 1), 64)
 
 
 def quoted(cell: str) -> str:
@@ -29,6 +32,10 @@ def as_argument(names: Iterable[str]) -> str:
 def unquoted(name: str) -> str:
     """Without the single quotes that some programs put around a column's name."""
     return name[1:-1] if len(name) > 2 and name[0] == name[-1] == "'" else name
+
+
+def _bare(name: str) -> str:
+    return unquoted(name.strip()).lstrip("# ").casefold()
 
 
 class NoColumnError(EmfitError):
@@ -89,7 +96,7 @@ class Table:
         """The column that a user means."""
         if name in self._named:
             return name
-        alike = [known for known in self.names if unquoted(known).casefold() == unquoted(name.strip()).casefold()]
+        alike = [known for known in self.names if _bare(known) == _bare(name)]
         if len(alike) == 1:
             return alike[0]
         hint = suggestion(name, self.names)

@@ -1,24 +1,154 @@
-"""CSV and its kin. Arrow reads each run of regular lines; the csv module reads a run that has any other."""
+"""CSV and its kin: the separator, judged by the first lines, and then the rows.
+
+Arrow reads each run of regular lines; the csv module reads a run that has any other.
+"""
 
 import csv
 import io
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from emfit.data import arrow
-from emfit.data.formats.base import Block, Table, column_names, numbered, unquoted
-from emfit.data.formats.dialect import SPACES, UNSPLIT, Dialect, split_rows
-from emfit.data.formats.header import Heading, commonest
+from emfit.data import arrow, limits
+from emfit.data.formats.base import Block, Table, column_names, numbered, quoted, unquoted
+from emfit.data.formats.header import HEAD_ROWS, Heading, Row, Shape, commonest, content, find_heading
 from emfit.data.formats.text import File, count_lines
+from emfit.data.options import Reading
+from emfit.data.spelling import Missing, is_number
 from emfit.errors import EmfitError
 from emfit.parallel import ordered_map
 
+SPACES = " "  # any run of spaces and tabs
+UNSPLIT = "\x1f"  # a character that no table holds, for one column
 _RUNS_AT_ONCE = 8
+_ESCAPED = r"^'(\s*[-+=@](?:.*[^'])?)$"  # text that was kept from running as a spreadsheet's formula
+
+csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    heading: Heading
+    doubt: str | None = None  # why it cannot be read as a table without being told how
+    padded: bool = False  # there are spaces before opening quotes
+
+
+def split_rows(
+    lines: Iterable[str], separator: str, padded: bool, first_line: int = 1, strict: bool = False
+) -> Iterator[Row]:
+    """Lines, with their ends, as rows of cells as typed."""
+    if separator == SPACES:
+        lines = (" ".join(line.split()) + "\n" for line in lines)
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=strict), first_line
+    for cells in reader:
+        yield Row(line, first_line + reader.line_num - 1, cells)
+        line = first_line + reader.line_num
+
+
+def _head_rows(lines: list[str], separator: str, padded: bool = True) -> list[Row]:
+    # A quote in a comment must not swallow the lines below it.
+    plain = (line.replace('"', "") if line.startswith("#") else line for line in lines)
+    rows, tight = [], not any(", " in line for line in lines[-1:])
+    with suppress(csv.Error):  # reading the table will say where
+        for row in split_rows(plain, separator, padded):
+            prose = tight and separator == "," and ", " in lines[row.line - 1] and '"' not in lines[row.line - 1]
+            rows.append(Row(row.line, row.last_line, [cell.strip() for cell in row.cells], prose))
+    return rows
+
+
+def head_lines(file: File, header: int | None = None) -> list[str]:
+    """The first lines, with enough after the comments."""
+    lines, wanted = [], HEAD_ROWS + (header or 0)
+    for line in islice(re.finditer(".*\n|.+", file.head), 100 * HEAD_ROWS):
+        lines.append(line[0])
+        wanted -= line[0][0] not in "#\n"
+        if not wanted:
+            break
+    return lines
+
+
+def sniff(file: File, reading: Reading) -> Dialect:
+    lines, missing = head_lines(file, reading.header), Missing(reading.na)
+    separator = reading.delimiter
+    if lines and (declared := re.fullmatch(r'"?sep=([\t -~])"?\n', lines[0])):  # as spreadsheets write and read
+        separator, lines[0] = separator or declared[1], "\n"
+    guessed = separator or _likeliest(lines[max((reading.header or 0) - 1, 0) :])
+    heading = find_heading(file.name, _head_rows(lines, guessed), reading.header, missing)
+    if guessed == "," and not separator and len(heading.header or "") < 2:
+        return _commas_or_decimals(file, lines, heading, reading)
+    if heading.header and heading.body and reading.header is None:
+        heading = _second_look(file, lines[heading.first_line - 2], guessed, heading)
+    padded = ' "' in file.head and _head_rows(lines, guessed) != _head_rows(lines, guessed, padded=False)
+    return Dialect(guessed, heading, padded=padded)
+
+
+def _second_look(file: File, line: str, separator: str, heading: Heading) -> Heading:
+    """Mend a header by what its cells alone do not show."""
+    header, first = heading.header or [], heading.body[0].cells
+    if separator == SPACES and len(header) > len(first):
+        names = re.split(r"\s\s+|\t", line.strip())  # which may hold single spaces
+        return replace(heading, header=names) if len(names) in (len(first), len(first) - 1) else heading
+    if separator == UNSPLIT and not is_number(first[0]) and f"\n{file.head}".count(f"\n{header[0]}\n") > 1:
+        return replace(heading, header=None, first_line=heading.first_line - 1)  # a rare symbol, not a name
+    return heading
+
+
+def _likeliest(lines: list[str]) -> str:
+    """The separator that splits the most lines alike; among equals, the one that yields the most numbers."""
+    scores = {}
+    for separator in "\t;|,":
+        if any(separator in line for line in lines) and (score := _score(lines, separator)):
+            scores[separator] = score
+    words = [word for line in lines[-10:] for word in line.split()]
+    if not scores or (set(scores) == {","} and all(is_number(word) for word in words if "," in word)):
+        score = _score(lines, SPACES)
+        spaced_thousands = all(is_number(line.strip()) for line in lines[-10:] if line.strip()) and any(
+            re.fullmatch(r"0[0-9][0-9]\S*|[0-9]{3},[0-9]+", word) for word in words
+        )
+        if score and not spaced_thousands and (score[1] or score[0] == len(content(_head_rows(lines, SPACES)))):
+            scores[SPACES] = score
+    return max(scores, key=scores.__getitem__, default=UNSPLIT)
+
+
+def _score(lines: list[str], separator: str) -> tuple[int, float] | None:
+    rows = content(_head_rows(lines, separator))
+    split = [row for row in rows if len(row.cells) > 1]
+    width = commonest([len(row.cells) for row in split])
+    alike = [row for row in split if len(row.cells) == width]
+    headed = separator != SPACES and len(rows) > 1 and len(rows[0].cells) == len(rows[1].cells) > 1
+    if 2 * len(split) <= len(rows) and not (headed or (len(alike) > 1 and rows[-len(alike) :] == alike)):
+        return None
+    cells = [cell for row in alike[-5:] for cell in row.cells[:50]]
+    return len(alike), sum(map(is_number, cells)) / len(cells)
+
+
+def _commas_or_decimals(file: File, lines: list[str], heading: Heading, reading: Reading) -> Dialect:
+    """Lines such as 3,6 under no pair of names are two columns, or one with decimal commas or thousands marks."""
+    missing = Missing(reading.na)
+    cells = [",".join(row.cells) for row in heading.body if lines[row.line - 1].strip() not in missing]
+    if not all(
+        is_number(lines[row.line - 1].strip()) or lines[row.line - 1].strip() in missing for row in heading.body
+    ):
+        return Dialect(",", heading)
+    single = find_heading(file.name, _head_rows(lines, UNSPLIT), reading.header, missing)
+    uneven = len({cell.count(",") for cell in cells}) > 1 and not all("," in cell for cell in cells)
+    if reading.decimal == "," or single.header or uneven or any(re.search(",0[0-9]", cell) for cell in cells):
+        return Dialect(UNSPLIT, single)
+    if reading.decimal or not cells or not all(is_number(cell, ",") and "." not in cell for cell in cells):
+        return Dialect(",", heading)
+    doubt = (
+        f"{file.name}, line {heading.first_line}: {quoted(cells[0])} may be two numbers or one. "
+        "Give --separator , for two columns, or --decimal , for one."
+    )
+    return Dialect(",", heading, doubt)
 
 
 def delimited(file: File, dialect: Dialect) -> Table:
@@ -26,7 +156,7 @@ def delimited(file: File, dialect: Dialect) -> Table:
         raise EmfitError(dialect.doubt)
     heading = dialect.heading
     width = commonest([len(row.cells) for row in heading.body])
-    header = [unquoted(name) for name in heading.header or [""] * width]
+    header = [unquoted(re.sub(_ESCAPED, r"\1", name)) for name in heading.header or [""] * width]
     if len(header) < width and not any(any(row.cells[len(header) :]) for row in heading.body):
         header = header + [""] * (width - len(header))  # each row ends with a separator
     elif len(header) == width - 1 and dialect.separator in (SPACES, "\t") and _starts_with_row_names(dialect):
@@ -34,7 +164,7 @@ def delimited(file: File, dialect: Dialect) -> Table:
     names = column_names(file.name, header)
     needed = max((at + 1 for at, name in enumerate(header) if name), default=len(header))
     _check_header_fits(file, heading, len(names), needed)
-    reader = _Reader(file, dialect.separator, dialect.padded, heading.first_line, names, needed)
+    reader = _Reader(file, dialect.separator, dialect.padded, heading.first_line, names, needed, heading.shape)
     nameless = frozenset(name for name, given in zip(names, header, strict=True) if not given)
     notes = (f"Skipped {heading.titles} line{'s' * (heading.titles > 1)} above the table in {file.name}.",)
     return Table(file.name, names, reader.blocks, nameless, notes=heading.notes + (notes if heading.titles else ()))
@@ -61,6 +191,14 @@ def _starts_with_row_names(dialect: Dialect) -> bool:
     return len(set(firsts)) == len(firsts) and not any("." in cell and cell[0].isdigit() for cell in firsts)
 
 
+def _unescaped(block: Block) -> Block:
+    def plain(cells: arrow.Array) -> arrow.Array:
+        escaped = not arrow.is_numeric(cells) and arrow.flags(pc.starts_with(cells, "'")).any()
+        return pc.replace_substring_regex(cells, _ESCAPED, r"\1") if escaped else cells
+
+    return replace(block, columns={name: plain(cells) for name, cells in block.columns.items()})
+
+
 @dataclass(frozen=True)
 class _Reader:
     file: File
@@ -69,6 +207,7 @@ class _Reader:
     first_line: int
     names: list[str]
     needed: int  # cells in a row; those beyond have no name
+    shape: Shape
 
     def blocks(self, numbers: Collection[str] | None) -> Iterator[Block]:
         runs, at_once = self._runs(), 1  # the first shows which columns are plain numbers
@@ -76,7 +215,7 @@ class _Reader:
             parsed = list(ordered_map(lambda run: self._regular(*run, numbers or ()), batch))
             for run, regular in zip(batch, parsed, strict=True):
                 if block := regular or self._irregular(*run):
-                    yield block
+                    yield _unescaped(block) if b"'" in run[1] else block
             at_once = _RUNS_AT_ONCE
 
     def _runs(self) -> Iterator[tuple[int, bytes]]:
@@ -95,7 +234,7 @@ class _Reader:
         """If each line is a full row."""
         if b'"' in run and (self.padded or run.count(b'"') % 2):
             return None
-        if b"#" in run and (run.startswith(b"# ") or b"\n# " in run):
+        if b"#" in run and re.search(rb"(?m)^#[ \n]", run):
             return None
         types = {name: pa.float64() if name in numbers else pa.string() for name in self.names}
         try:
@@ -119,10 +258,15 @@ class _Reader:
     def _irregular(self, line: int, run: bytes) -> Block | None:
         """With blank lines, comments, or cells that span lines."""
         width, rows, lines = len(self.names), [], []
+        texts, first = io.StringIO(run.decode()).readlines(), line
         try:
-            for row in split_rows(io.StringIO(run.decode()), self.separator, self.padded, line, strict=True):
+            for row in split_rows(texts, self.separator, self.padded, line, strict=True):
                 line, cells = row.last_line + 1, row.cells
-                if len(cells) != width or cells[0].startswith("# "):
+                if row.last_line > row.line:
+                    self._check_quotes(row, texts[row.line - first : line - first])
+                if texts[row.line - first].startswith(("# ", "#\n")) and not self.shape.fits(cells):
+                    continue
+                if len(cells) != width:
                     if row.is_comment or (width > 1 and not "".join(cells).strip()):
                         continue
                     if (width > 1 and len(cells) < self.needed) or "".join(cells[width:]).strip():
@@ -136,6 +280,15 @@ class _Reader:
             ) from None
         columns = dict(zip(self.names, map(arrow.strings, zip(*rows, strict=True)), strict=False))
         return Block(columns, numbered(f"{self.file.name}, line", lines)) if rows else None
+
+    def _check_quotes(self, row: Row, texts: list[str]) -> None:
+        """Two stray quotes make one cell of all the rows between them."""
+        fitting = sum(self.shape.fits(text.rstrip("\n").replace('"', "").split(self.separator)) for text in texts)
+        if fitting >= 0.8 * sum(text != "\n" for text in texts) and (self.shape.numeric or fitting > 2):
+            raise EmfitError(
+                f"{self.file.name}, line {row.line}: a quote opens a cell that runs to line {row.last_line}, over "
+                'what look like rows. Remove the quote, or write its cell in quotes, with each " inside as "".'
+            )
 
     def _ragged(self, line: int, cells: int) -> EmfitError:
         separator = {SPACES: "space", "\t": "tab", UNSPLIT: "none"}.get(self.separator, repr(self.separator))

@@ -34,7 +34,35 @@ class Row:
 
 
 @dataclass(frozen=True)
+class Shape:
+    """What a table's rows have in common, by which a line of data is told from a comment or from quoted text."""
+
+    width: int
+    numeric: list[int]  # the columns of numbers
+    is_dated: bool  # the first column holds dates
+    missing: Missing
+
+    @classmethod
+    def of(cls, rows: list[Row], missing: Missing) -> "Shape":
+        width = commonest([len(row.cells) for row in rows])
+        wide = [row for row in rows if len(row.cells) == width]
+        late = wide[len(wide) // 2 :][-30:]
+        columns = [[cell for row in late if (cell := row.cells[at]) not in missing] for at in range(min(width, 100))]
+        numeric = [at for at, cells in enumerate(columns) if mostly_numbers(cells)]
+        return cls(width, numeric, any(cells and mostly_dates(cells) for cells in columns[:1]), missing)
+
+    def fits(self, cells: list[str]) -> bool:
+        numbers = (cells[at].strip() for at in self.numeric)
+        return (
+            len(cells) == self.width
+            and all(is_number(cell) or cell in self.missing for cell in numbers)
+            and not (self.is_dated and cells[0].startswith("#"))
+        )
+
+
+@dataclass(frozen=True)
 class Heading:
+    shape: Shape
     header: list[str] | None
     body: list[Row]  # the first rows of data
     first_line: int  # of the data
@@ -49,15 +77,22 @@ def commonest(sizes: Collection[int]) -> int:
 
 
 def content(rows: list[Row]) -> list[Row]:
-    """Without empty rows and comments, unless all the data begins with #, as colours do."""
-    rows = [row for row in rows if row.filled]
-    ends_in_hashes = len(rows) > 3 and all(row.is_comment and row.cells[0][1:2].isalnum() for row in rows[-3:])
-    rows = [row for row in rows if not row.is_rule]
-    return [row for row in rows if not row.is_comment or (ends_in_hashes and row.cells[0][1:2].isalnum())]
+    """Without empty rows and comments, unless all the data begins with #, as colours and item numbers do."""
+    rows = [row for row in rows if row.filled and not row.is_rule]
+    plain = [row for row in rows if not row.is_comment]
+
+    def is_data(row: Row) -> bool:
+        under_header = len(plain) == 1 and row.line > plain[0].line and len(row.cells) == len(plain[0].cells) > 1
+        return row.cells[0][1:2].isalnum() or under_header
+
+    if len(rows) > 3 and all(row.is_comment and is_data(row) for row in rows[-3:]):
+        return [row for row in rows if not row.is_comment or is_data(row)]
+    return plain
 
 
 def find_heading(source: str, rows: list[Row], header_line: int | None, missing: Missing) -> Heading:
     kept = content(rows)
+    shape = Shape.of([row for row in kept if row.line > (header_line or 0)], missing)
     if header_line:
         header = next((row for row in rows if row.line == header_line and row.filled), None)
         if header is None:
@@ -65,34 +100,38 @@ def find_heading(source: str, rows: list[Row], header_line: int | None, missing:
     elif not kept:
         raise EmfitError(f"{source} has no data.")
     else:
-        header, first = _guess(kept, missing)
-        header = None if header_line == 0 else header or _commented_header(rows, first)
+        header, first = _guess(kept, shape)
+        if header_line == 0:
+            header, first = None, next(row for row in kept if row is first or len(row.cells) == len(first.cells))
         if header is None:
-            if header_line == 0:
-                first = next(row for row in kept if row is first or len(row.cells) == len(first.cells))
+            header, first = _among_comments(rows, first, shape)
+        if header is None or header_line == 0:
             body = [row for row in kept if row.line >= first.line]
-            return Heading(None, body, first.line, len(kept) - len(body))
+            return Heading(shape, None, body, first.line, len(kept) - len(body))
     body = [row for row in kept if row.line > header.line]
     underlined = any(row.line == header.last_line + 1 and row.is_rule for row in rows)
     first_line, titles = header.last_line + 1 + underlined, sum(row.line < header.line for row in kept)
     note = f"Took the numbers on line {header.line} of {source} for names. If they are data, give --header 0."
     is_numbers = header_line and 2 * sum(map(is_number, header.cells)) >= header.filled
-    return Heading(header.cells, body, first_line, titles, header.line, (note,) if is_numbers else ())
+    return Heading(shape, header.cells, body, first_line, titles, header.line, (note,) if is_numbers else ())
 
 
-def _commented_header(rows: list[Row], first: Row) -> Row | None:
-    """As in "#CHROM,POS" or "#,name"."""
-    above = next((row for row in rows if row.last_line + 1 == first.line and row.is_comment), None)
-    return above if above and len(above.cells) == len(first.cells) > 1 and above.cells[0][1:2] != " " else None
+def _among_comments(rows: list[Row], first: Row, shape: Shape) -> tuple[Row | None, Row]:
+    """The header and the first row of data, either of which may begin with #: "#CHROM,POS", "# of rooms,price"."""
+    for row in reversed(rows[: rows.index(first)]):
+        if not row.is_comment or row.last_line + 1 != first.line or len(row.cells) != len(first.cells):
+            break
+        if not (shape.numeric and shape.fits(row.cells)):
+            is_names = row.filled > 1 and not row.is_prose and (row.cells[0] != "#" or first.cells[0].isdigit())
+            return row if is_names or row.cells[0].startswith("# of ") else None, first
+        first = row
+    return None, first
 
 
-def _guess(rows: list[Row], missing: Missing) -> tuple[Row | None, Row]:
+def _guess(rows: list[Row], shape: Shape) -> tuple[Row | None, Row]:
     """The header, and the first row of data."""
-    width = commonest([len(row.cells) for row in rows])
+    width, numeric, missing = shape.width, shape.numeric, shape.missing
     wide = [row for row in rows if len(row.cells) == width]
-    late = wide[len(wide) // 2 :][-30:]
-    columns = [[cell for row in late if (cell := row.cells[at]) not in missing] for at in range(min(width, 100))]
-    numeric = [at for at, cells in enumerate(columns) if mostly_numbers(cells)]
     if not numeric:
         return _guess_over_words(rows, wide)
 

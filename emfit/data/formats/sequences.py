@@ -1,4 +1,7 @@
-"""Sequence files and FASTA. A line may be any length, so they are cut between symbols and not between lines."""
+"""Sequence files and FASTA, and how they are told from tables.
+
+A line may be any length, so they are cut between symbols and not between lines.
+"""
 
 import re
 from collections.abc import Collection, Iterator
@@ -11,9 +14,12 @@ import pyarrow.compute as pc
 from emfit.arrays import Ints
 from emfit.data import arrow, limits
 from emfit.data.arrow import Array
-from emfit.data.formats.base import Block, Table
+from emfit.data.formats.base import Block, Table, quoted
+from emfit.data.formats.delimited import UNSPLIT, Dialect, delimited, head_lines, sniff
+from emfit.data.formats.header import commonest
 from emfit.data.formats.text import File
-from emfit.data.spelling import plain_spaces
+from emfit.data.options import Reading, Request
+from emfit.data.spelling import Missing, is_number, is_whole, mostly_numbers, plain_spaces
 from emfit.errors import EmfitError
 
 COLUMN = "x1"
@@ -21,6 +27,11 @@ CHARACTERS = ""  # as a separator: each character is a symbol
 _SPLITS = {CHARACTERS: "into characters", " ": "at spaces", ",": "at commas", ";": "at semicolons", "\t": "at tabs"}
 _NEWLINE = ord("\n")
 _STEP = 1 << 18  # bytes handled at once; each may become a row
+_MANY_LINES = 10
+_FEW_COLUMNS = 20
+_SHORT_WORD = 20
+_LONGEST_NUMBER = 19  # digits, in a whole one
+_BASES, _UNSURE_BASES, _GAPS = "ACGTU", "NRYSWKMBDHVX", "-.?"
 
 
 @dataclass
@@ -95,7 +106,7 @@ def _words(text: bytes, separator: str, wrapping: str) -> tuple[Array, Ints]:
     return arrow.take(arrow.without(words, empty), np.flatnonzero(kept)), np.cumsum(kept)[ends_line]
 
 
-def lines(file: File, separator: str, first_line: int, wrapping: str) -> Table:
+def _lines(file: File, separator: str, first_line: int, wrapping: str) -> Table:
     """One sequence a line. The characters in `wrapping` are taken off each symbol."""
 
     def blocks(_: Collection[str] | None) -> Iterator[Block]:
@@ -119,14 +130,19 @@ def lines(file: File, separator: str, first_line: int, wrapping: str) -> Table:
 
 def fasta(file: File) -> Table:
     """Each record is a sequence."""
-    letters = re.sub(r"(?m)^[>;].*|[\sNn-]", "", file.head[:100_000]).upper()
-    is_protein = 10 * sum(map(letters.count, "ACGTU")) < 9 * len(letters)
+    letters = re.sub(r"(?m)^[>;].*|[^A-Z]", "", file.head.upper())
+    # A third of a protein's letters are no codes for bases.
+    codes = sum(map(letters.count, _BASES + _UNSURE_BASES))
+    is_nucleic = codes >= 0.95 * len(letters) and (
+        len(set(letters) & set(_BASES)) > 1 or set(letters) <= {*_BASES, "N"}
+    )
+    unknown = _GAPS + (_UNSURE_BASES if is_nucleic else "X")
 
     def blocks(numbers: Collection[str] | None) -> Iterator[Block]:
         cursor = _Cursor(file.name)
         for piece in _pieces(file, CHARACTERS, b">;"):
             if len(block := _fasta_block(piece, cursor)):
-                yield block if numbers is None else _folded(block, "X" if is_protein else "N")
+                yield block if numbers is None else _folded(block, unknown)
 
     return Table(file.name, [COLUMN], blocks, split=_SPLITS[CHARACTERS], is_text=False)
 
@@ -146,5 +162,153 @@ def _fasta_block(piece: bytes, cursor: _Cursor) -> Block:
 
 def _folded(block: Block, unknown: str) -> Block:
     cells = block.columns[COLUMN]
-    symbols = arrow.strings([symbol.upper().replace(unknown, "NA") for symbol in cells.dictionary.to_pylist()])
+    symbols = arrow.strings(
+        ["NA" if each.upper() in unknown else each.upper() for each in cells.dictionary.to_pylist()]
+    )
     return replace(block, columns={COLUMN: pa.DictionaryArray.from_arrays(cells.indices, symbols, safe=False)})
+
+
+def filled_lines(file: File) -> list[str]:
+    """The start of each of the first lines, but for blank ones and comments."""
+    lines = (line[:4000].strip() for line in head_lines(file) if not re.match("#( |$)", line))
+    return [line for line in lines if line]
+
+
+def symbol_separator(lines: list[str], reading: Reading) -> str:
+    """What lies between the symbols of a sequence file."""
+    text = plain_spaces("\n".join(lines))
+    if reading.delimiter:
+        return reading.delimiter
+    decimal_commas = re.search(r"[0-9],[0-9]+[ \t;]+-?[0-9]+,[0-9]", text) or reading.decimal == ","
+    commas = 0 if decimal_commas else len(re.findall("[,、，]", text))
+    spaces = len(re.findall(r"[^\s,、，;] +(?=[^\s,、，;])", text))
+    counts = {",": commas, ";": text.count(";"), "\t": text.count("\t")}
+    separator = max(counts, key=counts.__getitem__)
+    if 3 * counts[separator] > spaces:  # else it is punctuation among words
+        return " " if separator == "\t" and (not spaces or re.search(r"(?m)(^|\s)\S \S(\s|$)", text)) else separator
+    return " " if spaces or all(is_number(line) and not line.isdigit() for line in lines) else CHARACTERS
+
+
+def has_title(lines: list[str], reading: Reading) -> bool:
+    """Whether the first line of a sequence file is words that the lines below, with their few symbols, lack."""
+    if len(lines) < 2 or reading.header is not None or not re.search(r"[^\W\d]{2}", lines[0]):
+        return False
+    pattern = r"[^\s,、，;]+" if symbol_separator(lines[1:], reading) else r"\S"
+    title, below = re.findall(pattern, lines[0]), re.findall(pattern, "\n".join(lines[1:]))
+    symbols = {"0" if is_number(symbol) else symbol for symbol in below}
+    strange = {symbol for symbol in title if not is_number(symbol)} - symbols
+    return 2 * len(strange) > len(title) and len(below) >= 5 * len(symbols)
+
+
+def sequence_lines(file: File, lines: list[str], reading: Reading, separator: str | None = None) -> Table:
+    """One sequence a line, below any title."""
+    title = 0
+    if has_title(lines, reading):
+        title = next(at for at, line in enumerate(head_lines(file), 1) if line[:4000].strip() == lines[0])
+        lines = lines[1:]
+    separator = separator or symbol_separator(lines, reading)
+    wrapping = {"[": "[]'\"", '"': '"'}.get(lines[0][0], "")  # as Python and spreadsheets write lists
+    table = _lines(file, separator, title + 1, wrapping)
+    return replace(table, notes=(f"Skipped the title on line {title} of {file.name}.",)) if title else table
+
+
+def text_table(file: File, request: Request, reading: Reading) -> Table:
+    lines = filled_lines(file)
+    if not lines:
+        raise EmfitError(f"{file.name} has no data.")
+    if reading.layout != "table" and _is_fasta(lines):
+        return fasta(file)
+    by_line = sequence_lines(file, lines, reading)
+    if reading.layout == "lines":
+        return by_line
+    named = {wanted.name for wanted in request.columns} - {COLUMN}
+    is_table = any([reading.layout, reading.header, named, reading.id, reading.time, request.weights, request.labels])
+    has_table_name = file.suffix in (".csv", ".tsv")
+    if len(lines) == 1 and not is_table and _is_lone_sequence(lines[0], request.sequential and not has_table_name):
+        return by_line
+    if reading.header is None and next(iter(head_lines(file))).strip() in named:
+        reading = replace(reading, header=1)  # a column's name can look like one of its symbols
+    dialect = sniff(file, reading)
+    if is_table or has_table_name:
+        return delimited(file, dialect)
+    if not request.sequential:
+        return by_line if _is_ragged_numbers(dialect) else delimited(file, dialect)
+    if dialect.separator == UNSPLIT and not re.search("[、，\u3000]|[^0-9]\u00a0", "".join(lines[1:])):
+        if _is_one_value_a_line(file, dialect, reading):
+            return _one_value_a_line(file, dialect)
+    elif _is_table_of_steps(file, dialect):
+        return delimited(file, dialect)
+    return by_line
+
+
+def _one_value_a_line(file: File, dialect: Dialect) -> Table:
+    table, heading = delimited(file, dialect), dialect.heading
+    if heading.header and heading.body and not is_number(heading.body[0].cells[0]):
+        note = f"Took {quoted(table.names[0])} for the column's name. If it is a symbol, give --header 0."
+        return replace(table, notes=(*table.notes, note))
+    return replace(table, split="at line ends" if heading.header is None else None)
+
+
+def _is_fasta(lines: list[str]) -> bool:
+    lines = [line for line in lines if not line.startswith(";")]
+    return bool(lines) and lines[0].startswith(">") and all(re.fullmatch(r">.*|[A-Za-z*.? -]+", x) for x in lines[:2])
+
+
+def _is_lone_sequence(line: str, any_symbols: bool) -> bool:
+    """Whether a file's only line is a sequence rather than a header or a single value."""
+    words = re.split(r"[\s,、，;]+", line)
+    return any_symbols or (
+        len(words) > 1
+        and (len(words) > 2 or not is_number(line))
+        and (mostly_numbers(words) or len(set(words)) < len(words) / 2)
+    )
+
+
+def _is_ragged_numbers(dialect: Dialect) -> bool:
+    """Numbers typed in lines of any length, which are one column."""
+    rows = dialect.heading.body
+    widths = [len(row.cells) for row in rows]
+    uneven = 2 * widths.count(commonest(widths)) <= len(widths) and min(widths[:-1], default=0) > 3
+    return not dialect.heading.header and uneven and all(is_number(cell) for row in rows for cell in row.cells[:50])
+
+
+def _is_one_value_a_line(file: File, dialect: Dialect, reading: Reading) -> bool:
+    missing = Missing(reading.na)
+    cells = [row.cells[0] for row in dialect.heading.body if row.cells[0] not in missing]
+    if mostly_numbers(cells):
+        if dialect.heading.header is None and any(cell.isdigit() and len(cell) > _LONGEST_NUMBER for cell in cells):
+            return False
+        if dialect.heading.header is None and all(re.fullmatch("[01]{4,}", cell) for cell in cells):
+            raise EmfitError(
+                f"{file.name}: each line may be a sequence of 0s and 1s, or one number. "
+                "Give --layout lines for sequences, or --layout table for numbers."
+            )
+        return True
+    longest = max(map(len, cells), default=0)
+    return longest <= 1 or (longest <= _SHORT_WORD and 3 * len(set(cells)) <= 2 * len(cells))
+
+
+def _is_table_of_steps(file: File, dialect: Dialect) -> bool:
+    """Whether lines of several values are rows of a table rather than"""
+    header, rows = dialect.heading.header, dialect.heading.body
+    widths = [len(row.cells) for row in rows]
+    width = commonest(widths)
+    if not rows or width < 2:
+        return False
+    even = [row.cells for row in rows if len(row.cells) == width]
+    numeric = [mostly_numbers([cells[at] for cells in even if cells[at]]) for at in range(min(width, 100))]
+    if header:
+        names = 1 < len(header) <= 2 * sum(not is_number(name) for name in header) and abs(len(header) - width) < 3
+        words = {cell for row in rows for cell in row.cells}
+        regular = len(rows) > 2 and len(even) >= 0.9 * len(rows) and words.isdisjoint(header) and len(header) > 1
+        return regular or (any(numeric) and 2 * len(even) > len(rows) and names)
+    if len(even) == len(rows) > 2 and any(numeric) and not all(numeric):
+        return True
+    if len(even) < max(_MANY_LINES, 0.9 * len(rows)) or width > min(_FEW_COLUMNS, len(even)) or not any(numeric):
+        return False
+    if all(numeric) and all(is_whole(cell) or not is_number(cell) for cells in even for cell in cells):
+        raise EmfitError(
+            f"{file.name}: each line of {width} whole numbers may be a row of a table, or a short sequence. "
+            "Give --layout table or --layout lines."
+        )
+    return True

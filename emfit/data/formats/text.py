@@ -8,7 +8,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -28,7 +28,7 @@ _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\xfd7zXZ": lzma.open,
     b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
 }
-_USUAL_ENCODINGS = ["utf_16", "utf_32", "cp1252", "cp1250", "cp1251", "gb18030", "cp932", "big5", "cp949", "utf_16_le"]
+_SIGNS = "€£¥°±²³µ§·\xa0".encode("cp1252")
 _BINARY = re.compile(rb"(?!\xff\xfe|\xfe\xff).*?[\0-\x08]", re.DOTALL)  # control bytes, and no mark of UTF-16
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError, pa.ArrowException)
 
@@ -36,7 +36,7 @@ _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, No
 @dataclass
 class File:
     name: str
-    raw: Callable[[], IO[bytes]]
+    raw: Callable[[], AbstractContextManager[IO[bytes]]]
     encoding: str | None = None
     guessed_encoding: str | None = None
 
@@ -61,6 +61,17 @@ class File:
         except _DAMAGE as error:
             cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
             raise EmfitError(f"Cannot read {self.name}: {cause}.") from None
+
+    @contextmanager
+    def reading_as(self, form: str) -> Iterator[None]:
+        """Around a format's library, which meets a damaged file with errors of every kind."""
+        try:
+            yield
+        except (EmfitError, MemoryError):
+            raise
+        except Exception as error:
+            cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+            raise EmfitError(f"Cannot read {self.name} as {form}: it is damaged or cut short ({cause}).") from None
 
     def _only_member(self, file: IO[bytes]) -> IO[bytes]:
         archive = zipfile.ZipFile(file)
@@ -127,18 +138,17 @@ class File:
         whole = raw if len(raw) < PIECE_BYTES else raw[:-3]
         if b"\0" not in raw and raw.decode(errors="ignore").encode().startswith(whole):
             return "utf-8"
-        from charset_normalizer import from_bytes
+        import chardet
 
-        # Digits say nothing of an encoding, and a header is too short to tell rare ones from usual ones.
-        words = raw if b"\0" in raw else b"\n".join(line for line in raw.splitlines() if not line.isascii())
-        matches = from_bytes(words, threshold=0.5, cp_isolation=_USUAL_ENCODINGS)
-        fits = [
-            (match.chaos, at)
-            for match in matches
-            for at, name in enumerate(_USUAL_ENCODINGS)
-            if name in match.could_be_from_charset
-        ]
-        self.guessed_encoding = _USUAL_ENCODINGS[min(fits)[1]] if fits else None
+        # Digits and signs are of no language, and would drown a short header.
+        words = b"\n".join(line for line in raw.splitlines() if not line.translate(None, _SIGNS).isascii())
+        self.guessed_encoding = chardet.detect(
+            raw if b"\0" in raw else words,
+            encoding_era=chardet.EncodingEra.MODERN_WEB,
+            prefer_superset=True,
+            compat_names=False,
+            empty_input_encoding="cp1252",
+        )["encoding"]
         return self.guessed_encoding or "utf-8"
 
     def lines(self, quotes: bool = False) -> Iterator[tuple[int, bytes]]:

@@ -10,7 +10,7 @@ from emfit.arrays import Floats
 from emfit.data import arrow
 from emfit.data.formats import sequences
 from emfit.data.formats.base import Block, Table, quoted
-from emfit.data.formats.layout import filled_lines, has_title, sequence_lines
+from emfit.data.formats.sequences import filled_lines, has_title, sequence_lines
 from emfit.data.formats.text import File
 from emfit.data.options import Reading, Request
 from emfit.data.spelling import Missing, mostly_numbers
