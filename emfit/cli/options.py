@@ -113,6 +113,7 @@ _READING: dict[str, dict[str, Any]] = {
     "time": {"metavar": "COL", "help": "The column to sort by: numbers or dates."},
     "transform": {"metavar": "NAME", "help": "Apply log, diff, logreturn or asinh[:COFACTOR] to the values first."},
     "na": {"metavar": "TEXT", "multiple": True, "help": "One more spelling of a missing value. Repeatable."},
+    "not_na": {"metavar": "TEXT", "multiple": True, "help": "A spelling that is a value, such as NA. Repeatable."},
     "sheet": {"metavar": "NAME", "help": "The sheet of a workbook."},
     "layout": {"type": click.Choice(["table", "lines"]), "help": "Read text as a table, or as one sequence a line."},
     "separator": {"metavar": "CHAR", "help": "What separates cells: a character, tab or space."},

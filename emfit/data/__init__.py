@@ -1,13 +1,13 @@
 """From files, frames and arrays to chunks.
 
-tables/ (a source as blocks of cells) -> columns (cells to numbers) -> staging -> arranging -> store -> Prepared
+formats/ (a source as blocks of cells) -> columns (cells to numbers) -> staging (the one pass) -> selection (which
+columns) -> ordering -> arranging (transforms, lags, chunks) -> prepared
 """
 
-from emfit.data.account import Account
+from emfit.data.arranging import lagged
 from emfit.data.formats.base import NoColumnError
 from emfit.data.options import Kind, Reading, Request, Source, Wanted
-from emfit.data.prepared import Prepared, prepare
-from emfit.data.rows import Rows
+from emfit.data.prepared import Account, Prepared, Rows, prepare
 from emfit.data.sources import expand
 from emfit.data.store import memory_budget
 from emfit.data.transforms import Transform
@@ -24,6 +24,7 @@ __all__ = [
     "Transform",
     "Wanted",
     "expand",
+    "lagged",
     "memory_budget",
     "prepare",
 ]

@@ -1,17 +1,17 @@
-"""From staged columns to chunks: decode, order, transform, and cut."""
+"""From staged columns to chunks: decode, order, transform, lag and cut, a batch of rows at a time."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from emfit.arrays import Bools, Ints
-from emfit.data import ordering
+from emfit.arrays import Bools, Floats, Ints
+from emfit.data import dates, ordering
+from emfit.data.columns import Dates, Numbers
 from emfit.data.ordering import keep
 from emfit.data.origin import Origin
-from emfit.data.rows import Placement
-from emfit.data.selection import Chosen
-from emfit.data.staging import Stage, key
+from emfit.data.selection import ColumnChoice
+from emfit.data.staging import Stage
 from emfit.data.store import Arrays, Budget
 from emfit.data.transforms import Transform
 from emfit.errors import EmfitError, Notice
@@ -20,113 +20,172 @@ from emfit.model.chunks import UNLABELLED, Chunk, chunk_rows
 _NOTICEABLE = 0.05  # the share of changes lost that earns a warning
 
 
-@dataclass
+@dataclass(frozen=True)
+class Placement:
+    """How the input's rows map to positions in the chunks."""
+
+    spacing: Ints  # empty rows, which are no data
+    order: Ints | None  # the other rows as sorted, if they had to be
+    dropped: tuple[Ints, ...] = ()  # for each later step that left some out, their positions before it
+
+    def without(self, positions: list[Ints]) -> "Placement":
+        return replace(self, dropped=(*self.dropped, np.concatenate(positions)))
+
+    def row(self, position: int) -> int:
+        for dropped in reversed(self.dropped):
+            position = int(_before(position, dropped))
+        return int(_before(position, self.spacing) if self.order is None else self.order[position])
+
+    def positions(self) -> Callable[[int, int], tuple[Ints, Ints]]:
+        """A function of a range of rows, which gives those in it that are data, and their positions or -1."""
+        places = None
+        if self.order is not None:
+            places = np.full(len(self.order) + len(self.spacing), -1)
+            places[self.order] = np.arange(len(self.order))
+
+        def of_range(first: int, stop: int) -> tuple[Ints, Ints]:
+            positions = _after(np.arange(first, stop), self.spacing) if places is None else places[first:stop]
+            kept = np.flatnonzero(positions >= 0)
+            positions = positions[kept]
+            for dropped in self.dropped:
+                positions = _after(positions, dropped)
+            return kept, positions
+
+        return of_range
+
+
+def _after(positions: Ints, dropped: Ints) -> Ints:
+    """Where positions are once some are dropped; -1 for those."""
+    if not len(dropped):
+        return positions
+    fewer = np.searchsorted(dropped, positions)
+    return np.where(dropped.take(fewer, mode="clip") == positions, -1, positions - fewer)
+
+
+def _before(positions: Ints | int, dropped: Ints) -> Ints:
+    """The inverse of `_after`."""
+    return np.asarray(positions + np.searchsorted(dropped - np.arange(len(dropped)), positions, "right"))
+
+
 class Arrangement:
-    """Makes the chunks, and keeps what it learns on the way."""
+    """Puts the staged rows in the order and on the scale that the model sees, and keeps what it learns on the way."""
 
-    stage: Stage
-    chosen: list[Chosen]
-    origin: Origin
-    transform: Transform | None
-    spacing: Ints  # empty rows that are no data
-    order: Ints | None = None  # the input's rows as sorted, if they had to be
-    firsts: list[Ints] = field(default_factory=list)  # rows left out because a change needs a row before
-    sequence_names: list[str] = field(default_factory=list)  # of those that the chunks hold, in order
-    notices: list[Notice] = field(default_factory=list)
-    rows: int = 0
-    missing: int = 0
-    changes: int = 0  # from one observed value to the next in its sequence
-    lost: int = 0  # those of them that span a gap, and so are missing
+    def __init__(self, stage: Stage, choice: ColumnChoice, origin: Origin, budget: Budget) -> None:
+        self._stage, self._choice, self._origin, self._budget = stage, choice, origin, budget
+        names = {one.name for one in choice.used}
+        self._spacing = ordering.spacing_rows(stage, not stage.roles and set(origin.tables[0].names) <= names)
+        self._calendars = {
+            one.source.key: ordering.calendar(reader, one.source.key, self._staged, origin, only_order=False)
+            for one in choice.given
+            if isinstance(reader := one.source.reader, Dates)
+        }
+        order, self._times = ordering.sorting(stage, self._staged, origin, budget)
+        self.placement = Placement(self._spacing, order)
+        self.overlooked = ordering.check_order(stage, self._watched, origin, [one.name for one in choice.modelled])
+        self.notices = ordering.repeated_times(stage, lambda: self._ordered(self._staged_times), self._times)
+        self.lost = 0  # changes that span a gap, and so are missing
 
-    def chunks(self, budget: Budget) -> Iterator[Chunk]:
-        times = ordering.clock(self.stage, self._staged, self.origin)
-        self.order = ordering.sorting(self.stage, self._staged, times, budget)
+    def batches(self) -> Iterator[Arrays]:
+        """With the used columns as "values". The placement is complete once they are all taken."""
+        batches, reading = self._ordered(self._decoded), self._stage.reading
+        if self._stage.request.unit == "group" and self._stage.roles.keys() & {"weights", "labels"}:
+            batches = map(self._alike_within_groups, _cut(batches, chunk_rows(len(self._choice.used)), whole=True))
+        return self._transformed(batches, Transform.parse(reading.transform)) if reading.transform else batches
 
-        def slabs() -> Iterator[Arrays]:
-            if self.order is None:
-                return self._decoded()
-            return ordering.in_order(self._decoded, self.order, self.stage.rows, budget)
+    def _staged(self) -> Iterator[Arrays]:
+        return ordering.staged_batches(self._stage, self._spacing)
 
-        ordering.check_dates_ascend(self.stage, slabs, self.origin)
-        self.notices += ordering.repeated_times(self.stage, slabs, times)
-        ready = self._transformed(slabs(), self.transform) if self.transform else slabs()
-        previous = -1
-        for slab in _cut(ready, chunk_rows(len(self.chosen))):
-            yield self._chunk(slab, previous)
-            previous = slab["sequence"][-1]
-        if self.transform and self.lost > _NOTICEABLE * self.changes:
+    def _ordered(self, batches: ordering.Batches) -> Iterator[Arrays]:
+        order = self.placement.order
+        return batches() if order is None else ordering.in_order(batches, order, self._stage.rows, self._budget)
+
+    def _staged_times(self) -> Iterator[Arrays]:
+        return ({name: staged[name] for name in ("row", "sequence", "time")} for staged in self._staged())
+
+    def _watched(self) -> Iterator[Arrays]:
+        """The columns that may show the order to be wrong. A batch that lacks one gets missing values."""
+
+        def batches() -> Iterator[Arrays]:
+            for staged in self._staged():
+                batch, rows = {name: staged[name] for name in ("row", "sequence")}, len(staged["row"])
+                for key, reader in self._stage.watched.items():
+                    shape = (2, rows) if isinstance(reader, Dates) else rows
+                    absent = np.nan if isinstance(reader, Numbers) else -1.0
+                    batch[key] = np.asarray(staged[key], float) if key in staged else np.full(shape, absent)
+                yield batch
+
+        return self._ordered(batches)
+
+    def _decoded(self) -> Iterator[Arrays]:
+        reader, used = self._stage.labels, self._choice.used
+        labels = np.nan_to_num(reader.sorted()[1], nan=UNLABELLED).astype(np.int64) if reader else None
+        for staged in self._staged():
+            batch: Arrays = {name: staged[name] for name in ("row", "sequence", "weights") if name in staged}
+            batch["values"] = np.empty((len(used), len(staged["row"])))
+            for values, one in zip(batch["values"], used, strict=True):
+                if (key := one.source.key) not in staged:
+                    values[:] = np.nan
+                elif (days := self._calendars.get(key)) is not None:
+                    since = dates.EPOCH * dates.DAY if days[:-1].any() else 0
+                    values[:] = ordering.seconds(staged[key], days, since) / dates.DAY
+                else:
+                    values[:] = one.values(staged[key])
+            if labels is not None:
+                batch["labels"] = labels.take(staged["labels"])
+            yield batch
+
+    def _alike_within_groups(self, batch: Arrays) -> Arrays:
+        """A group has one weight and one label, which need be on only some of its rows."""
+        for role in batch.keys() & {"weights", "labels"}:
+            values, groups = batch[role], batch["sequence"] - batch["sequence"][0]
+            known = np.flatnonzero(values != UNLABELLED)[::-1]
+            first = np.full(groups[-1] + 1, UNLABELLED, values.dtype)
+            first[groups[known]] = values[known]
+            batch[role] = first[groups]
+            if (differs := (values != UNLABELLED) & (values != batch[role])).any():
+                fault = f"differs from an earlier row with the same --id. All the rows of an ID share one {role[:-1]}."
+                self._origin.refuse(int(batch["row"][differs.argmax()]), self._stage.roles[role], fault)
+        return batch
+
+    def _transformed(self, batches: Iterable[Arrays], transform: Transform) -> Iterator[Arrays]:
+        modelled = self._choice.modelled
+        numeric = [at for at, one in enumerate(modelled) if one.column.symbols is None]
+        if modelled and not numeric:
+            name = self._origin.tables[0].name
+            raise EmfitError(f"--transform applies to numbers, and no column used from {name} is.")
+
+        def scaled(batch: Arrays) -> Arrays:
+            values = batch["values"][numeric]
+            if transform.needs_positive and (values <= 0).any():
+                row, column = np.argwhere(values.T <= 0)[0]
+                way_out = "Correct it, or give it to --na if it means missing."
+                if not self._stage.request.keep_rows:
+                    way_out += f" --transform {'diff' if transform.is_change else 'asinh'} takes any number."
+                fault = f"is not positive, as --transform {transform.name} needs. {way_out}"
+                self._origin.refuse(int(batch["row"][row]), modelled[numeric[column]].name, fault)
+            batch["values"][numeric] = transform.apply(values)
+            return batch
+
+        batches = map(scaled, batches)
+        return self._changes(batches, numeric, transform.name) if transform.is_change and numeric else batches
+
+    def _changes(self, batches: Iterable[Arrays], slots: list[int], name: str) -> Iterator[Arrays]:
+        dropped: list[Ints] = []
+        changes, last_seen = 0, np.full(len(slots), -1)
+        for batch, (earlier,), has_earlier in _with_earlier(batches, slots, 1, dropped):
+            values = batch["values"][slots]
+            possible = _successions(~np.isnan(values), batch["sequence"], last_seen)
+            batch["values"][slots] = values = values - earlier
+            changes, self.lost = changes + possible, self.lost + possible - int(np.count_nonzero(~np.isnan(values)))
+            yield keep(batch, has_earlier)
+        self.placement = self.placement.without(dropped)
+        if self.lost > _NOTICEABLE * changes:
             message = (
-                f"--transform {self.transform.name} lost {self.lost:,} of {self.changes:,} changes"
-                f" ({self.lost / self.changes:.0%}), as a change across a missing value spans several steps. If the"
+                f"--transform {name} lost {self.lost:,} of {changes:,} changes"
+                f" ({self.lost / changes:.0%}), as a change across a missing value spans several steps. If the"
                 " rows without a value are no real steps, such as days without trading, remove them from the file."
             )
             self.notices.append(Notice("lost_changes", message))
-
-    def placement(self) -> Placement:
-        """Once the chunks are made."""
-        left_out = np.sort(np.concatenate([self.spacing, *self.firsts]))
-        order = self.order if self.order is None or not self.firsts else self.order[~np.isin(self.order, left_out)]
-        return Placement(self.spacing, left_out, order)
-
-    def _staged(self) -> Iterator[Arrays]:
-        return ordering.staged_slabs(self.stage, self.spacing)
-
-    def _decoded(self) -> Iterator[Arrays]:
-        """Slabs that all have the same arrays, with the modelled columns as "values"."""
-        reader = self.stage.labels
-        labels = np.nan_to_num(reader.sorted()[1], nan=UNLABELLED).astype(np.int64) if reader else None
-        dates = [key(reader.name) for reader in self.stage.dates]
-        for staged in self._staged():
-            rows = len(staged["row"])
-            slab: Arrays = {name: staged[name] for name in ("row", "sequence", "weights", "time") if name in staged}
-            slab |= {name: staged[name] if name in staged else np.full((2, rows), -1.0) for name in dates}
-            slab["values"] = np.empty((len(self.chosen), rows))
-            for values, one in zip(slab["values"], self.chosen, strict=True):
-                values[:] = one.values(staged[key(one.name)]) if key(one.name) in staged else np.nan
-            if labels is not None:
-                slab["labels"] = labels.take(staged["labels"])
-            yield slab
-
-    def _transformed(self, slabs: Iterable[Arrays], transform: Transform) -> Iterator[Arrays]:
-        numeric = [at for at, one in enumerate(self.chosen) if one.column.symbols is None]
-        if not numeric:
-            raise EmfitError(
-                f"--transform applies to numbers, and no column used from {self.origin.tables[0].name} is."
-            )
-        last, sequence = np.full((len(numeric), 1), np.nan), -1
-        last_seen = np.full(len(numeric), -1)
-        for slab in slabs:
-            values = slab["values"][numeric]
-            if transform.needs_positive and (values <= 0).any():
-                row, column = np.argwhere(values.T <= 0)[0]
-                fault = (
-                    f"is not positive, as --transform {transform.name} needs. Try asinh or diff, or give it to --na."
-                )
-                self.origin.refuse(int(slab["row"][row]), self.chosen[numeric[column]].name, fault)
-            values = transform.apply(values)
-            if not transform.is_change:
-                slab["values"][numeric] = values
-                yield slab
-                continue
-            slab["values"][numeric] = np.diff(values, prepend=last)
-            is_first = np.diff(slab["sequence"], prepend=sequence) != 0
-            last, sequence = values[:, -1:], slab["sequence"][-1]
-            self.firsts.append(slab["row"][is_first])
-            changes = _successions(~np.isnan(values), slab["sequence"], last_seen)
-            slab = keep(slab, ~is_first)
-            self.changes += changes
-            self.lost += changes - int(np.count_nonzero(~np.isnan(slab["values"][numeric])))
-            yield slab
-
-    def _chunk(self, slab: Arrays, previous: int) -> Chunk:
-        sequence = slab["sequence"]
-        starts = np.flatnonzero(np.append(sequence[0] != previous, sequence[1:] != sequence[:-1]))
-        names = tuple(one.column.name for one in self.chosen)
-        chunk = Chunk(names, slab["values"], slab.get("weights"), slab.get("labels"), starts=starts, offset=self.rows)
-        self.sequence_names += [self.stage.sequence_names[at] for at in sequence[starts].tolist()]
-        self.rows += chunk.rows
-        self.missing += int(np.count_nonzero(np.isnan(chunk.values)))
-        return chunk.collapsed()
 
 
 def _successions(observed: Bools, sequences: Ints, last_seen: Ints) -> int:
@@ -139,20 +198,95 @@ def _successions(observed: Bools, sequences: Ints, last_seen: Ints) -> int:
     return count
 
 
-def _cut(slabs: Iterable[Arrays], size: int) -> Iterator[Arrays]:
-    """The same rows, in fresh contiguous slabs of one size but for the last."""
+def _with_earlier(
+    batches: Iterable[Arrays], slots: list[int], p: int, lacking: list[Ints]
+) -> Iterator[tuple[Arrays, list[Floats], Bools]]:
+    """Each batch, some of its columns 1 to p rows earlier in their sequences, and which rows have p before them.
+
+    The positions of the other rows are added to `lacking`.
+    """
+    values, sequences, done = np.full((len(slots), p), np.nan), np.full(p, -1), 0
+    for batch in batches:
+        own = batch["sequence"]
+        values, sequences = np.hstack([values[:, -p:], batch["values"][slots]]), np.append(sequences[-p:], own)
+        earlier = [np.where(sequences[p - n : -n] == own, values[:, p - n : -n], np.nan) for n in range(1, p + 1)]
+        has_all = sequences[:-p] == own
+        lacking.append(done + np.flatnonzero(~has_all))
+        done += len(own)
+        yield batch, earlier, has_all
+
+
+def lag_columns(columns: Sequence[str], p: int) -> dict[str, str]:
+    """Each lag's name, in the chunks' order, with the column that it is a lag of."""
+    return {f"lag{steps}({column})": column for steps in range(1, p + 1) for column in columns}
+
+
+def with_lags(chunks: Sequence[Chunk], columns: Sequence[str], p: int, dropped: list[Ints]) -> Iterator[Arrays]:
+    """The chunks' rows that have p before them, with the lags after their own columns."""
+
+    def batches() -> Iterator[Arrays]:
+        latest = -1
+        for chunk in chunks:
+            sequences = np.maximum(latest + np.bincount(chunk.starts, minlength=chunk.rows).cumsum(), 0)
+            labels = {} if chunk.labels is None else {"labels": chunk.labels}
+            arrays: Arrays = {"values": chunk.values, **labels}
+            yield {"sequence": sequences} | {name: chunk.by_row(array) for name, array in arrays.items()}
+            latest = sequences[-1]
+
+    slots = [chunks[0].columns.index(column) for column in columns]
+    for batch, earlier, has_all in _with_earlier(batches(), slots, p, dropped):
+        yield keep(batch | {"values": np.vstack([batch["values"], *earlier])}, has_all)
+
+
+def lagged(chunk: Chunk, columns: Sequence[str], p: int) -> Chunk:
+    """As `Prepared.lagged`, for one chunk, whose first row begins a sequence. The result may have no rows."""
+    if not p:
+        return chunk
+    (batch,) = with_lags([replace(chunk, starts=np.union1d(chunk.starts, [0]))], columns, p, [])
+    return Packer((*chunk.columns, *lag_columns(columns, p)), 0).chunk(batch)
+
+
+@dataclass
+class Packer:
+    """Makes chunks of batches, and counts what goes into them."""
+
+    names: tuple[str, ...]
+    modelled: int  # how many of the columns are
+    whole: bool = False  # sequences are groups, which are never cut, and whose rows are never merged
+    sequences: list[int] = field(default_factory=list)
+    rows: int = 0
+    missing: int = 0
+
+    def chunks(self, batches: Iterable[Arrays]) -> Iterator[Chunk]:
+        return map(self.chunk, _cut(batches, chunk_rows(len(self.names)), self.whole))
+
+    def chunk(self, batch: Arrays) -> Chunk:
+        starts = np.flatnonzero(np.diff(batch["sequence"], prepend=self.sequences[-1] if self.sequences else -1))
+        values = np.ascontiguousarray(batch["values"])
+        chunk = Chunk(self.names, values, batch.get("weights"), batch.get("labels"), starts=starts, offset=self.rows)
+        self.sequences += batch["sequence"][starts].tolist()
+        self.rows += chunk.rows
+        self.missing += int(np.count_nonzero(np.isnan(values[: self.modelled])))
+        return chunk if self.whole else chunk.collapsed()
+
+
+def _cut(batches: Iterable[Arrays], size: int, whole: bool) -> Iterator[Arrays]:
+    """The same rows in fresh batches of one size, but for the last. With `whole`, each runs on to a sequence's end."""
     parts: list[Arrays] = []
     room = size
 
     def joined() -> Arrays:
-        names = parts[0].keys() & {"values", "sequence", "weights", "labels"}
-        return {name: np.ascontiguousarray(np.concatenate([part[name] for part in parts], axis=-1)) for name in names}
+        return {name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]}
 
-    for slab in slabs:
-        while rows := len(slab["row"]):
-            parts.append(keep(slab, slice(room)))
-            slab, room = keep(slab, slice(room, None)), max(room - rows, 0)
-            if not room:
+    for batch in batches:
+        while rows := len(batch["sequence"]):
+            taken = min(room, rows)
+            if whole and room < rows:
+                last = batch["sequence"][room - 1] if room else parts[-1]["sequence"][-1]
+                taken = int(np.searchsorted(batch["sequence"], last, "right"))
+            parts.append(keep(batch, slice(taken)))
+            batch, room = keep(batch, slice(taken, None)), max(room - taken, 0)
+            if not room and (taken < rows or not whole):
                 yield joined()
                 parts, room = [], size
     if parts:

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from emfit.arrays import Floats, Ints
 from emfit.data import arrow, dates, spelling
 from emfit.data.arrow import Array
-from emfit.data.counters import Steps
 from emfit.data.formats.base import Block, quoted
+from emfit.data.options import Reading
 from emfit.data.spelling import OTHER_MARK, Missing
 from emfit.errors import EmfitError
 
@@ -27,11 +29,14 @@ class ReadAgain(Exception):  # noqa: N818
 class Context:
     """What the readers of all columns share. `marks` and `numeric` are kept for reading again."""
 
-    missing: Missing
-    decimal: str | None
+    reading: Reading
     marks: dict[str, str] = field(default_factory=dict)  # the decimal mark of a column, once it is settled
     numeric: set[str] = field(default_factory=set)  # the columns that are numbers, though they begin with words
     plain: set[str] = field(default_factory=set)  # the columns that a table may parse as numbers by itself
+
+    def __post_init__(self) -> None:
+        self.missing = Missing(self.reading.na, self.reading.not_na)
+        self.decimal, self.usual_decimal = self.reading.decimal, self.reading.usual.get("decimal")
 
 
 def sample(block: Block, name: str, missing: Missing, size: int = 200) -> list[str]:
@@ -48,12 +53,53 @@ def sample(block: Block, name: str, missing: Missing, size: int = 200) -> list[s
     return spread(missing.blank_out(arrow.text(cells)).drop_null())
 
 
+class Counting:
+    """Watches a column go from one observed value to the next, to see if it merely counts rows, years or steps."""
+
+    def __init__(self) -> None:
+        self._first = self._last = self._usual = np.nan
+        self._repeats = 0  # of the first value, at the start
+        self._count = self._equal = self._resets = self.changes = 0
+        self._is_ladder = True  # as in 1, 1, 1, 2, 2, 2, 3...
+
+    @property
+    def could_count(self) -> bool:
+        return self._is_ladder or self._equal >= 0.5 * self._count
+
+    @property
+    def counts_down(self) -> bool:
+        return self._usual < 0 and self.is_counter(may_repeat=True)
+
+    def add(self, values: Floats) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            is_start = bool(np.isnan(self._first))
+            steps = np.diff(values, prepend=self._last)[int(is_start) :]
+            if is_start:
+                self._first, self._repeats = values[0], int((values != values[0]).argmax()) or len(values)
+            if np.isnan(self._usual) and len(steps):
+                self._usual = np.sort(steps[:99])[len(steps[:99]) // 2]
+            rungs = (np.arange(len(values)) + self._count + (not is_start)) // self._repeats
+            self._is_ladder = self._is_ladder and bool((values == self._first + rungs).all())
+            self._equal += int((abs(steps - self._usual) <= 1e-6 * abs(self._usual)).sum())
+        self._resets += int(((steps < 0) & (values[int(is_start) :] == self._first)).sum())
+        self.changes += int(np.count_nonzero(steps))
+        self._last, self._count = values[-1], self._count + len(steps)
+
+    def is_counter(self, may_repeat: bool) -> bool:
+        """A column that repeats its values is one only if `may_repeat`, as it could also be a code for groups."""
+        if self._equal == self._count:
+            return self._usual != 0 and self._count >= (2 if abs(self._usual) == 1 else 8)
+        restarts = self._equal + self._resets == self._count and self._equal > 0.6 * self._count
+        by_ones = abs(self._usual) == 1 and (restarts or self._equal >= 0.85 * self._count)
+        return may_repeat and (by_ones or (self._is_ladder and self.changes > 1))
+
+
 class Numbers:
     def __init__(self, name: str, context: Context) -> None:
         self.name, self._context = name, context
         self.observed, self.is_whole, self.least = 0, True, np.inf
         self.few: dict[float, str] | None = {}  # the values and their spellings, while they are few and whole
-        self.steps = Steps()
+        self.counting = Counting()
         self.mark = context.decimal or context.marks.get(name, ".")
         self.is_proved = False  # a cell has been seen that fits this decimal mark alone
         self.doubt: tuple[str, str] | None = None  # the place and text of a cell whose value depends on the mark
@@ -73,14 +119,15 @@ class Numbers:
     def _parse(self, block: Block, cells: Array) -> Floats:
         missing = self._context.missing
         values = None if missing.words - spelling.MISSING else spelling.plain_numbers(cells, self.mark)
+        expected = self.mark == "." and (self.is_proved or self._context.usual_decimal != ",")
         if values is None:
             self._context.plain.discard(self.name)
             cells = missing.blank_out(cells)
             values = spelling.plain_numbers(cells, self.mark)
-        elif self.few is None and self.mark == ".":
+        elif self.few is None and expected:
             self._context.plain.add(self.name)
         if values is not None:
-            self._weigh(block, cells[:64] if self.mark == "." else cells)
+            self._weigh(block, cells[:64] if expected else cells)
             if self.mark == "." and self.has_hundreds and (values % 1 > 0).any():
                 self._weigh(block, cells)
             return values
@@ -119,8 +166,8 @@ class Numbers:
         self.observed += len(seen)
         self.is_whole = self.is_whole and bool((seen == np.floor(seen)).all())
         self.least = min(self.least, seen.min()) if self.is_whole else self.least
-        if self.few is not None or self.steps.could_count:
-            self.steps.add(seen)
+        if self.few is not None or self.counting.could_count:
+            self.counting.add(seen)
         if self.few is not None and self.is_whole and len(set(seen[:1000].tolist())) <= FEW and abs(seen).max() < 2**53:
             fresh = np.unique(seen[~np.isin(seen, list(self.few))])[: FEW + 1].tolist()
             self.few |= {value: block.cell(int((values == value).argmax()), self.name).strip() for value in fresh}
@@ -129,9 +176,34 @@ class Numbers:
             self.few = None
 
 
+class Times(Numbers):
+    """Numbers to sort by. Those with more digits than a float holds, as in nanoseconds, count from the first."""
+
+    _origin: Array | None = None
+
+    def read(self, block: Block) -> Floats:
+        is_first, values = not self.observed, super().read(block)
+        if is_first and self.observed and np.nanmax(abs(values)) > 1e9:
+            row = int(np.isnan(values).argmin())
+            if re.fullmatch("[0-9.]{16,}", block.cell(row, self.name)):
+                with suppress(pa.ArrowInvalid):
+                    self._origin = self._exact(block, values)[row : row + 1]
+        if self._origin is None:
+            return values
+        self._context.plain.discard(self.name)
+        try:
+            return arrow.floats(pc.subtract(self._exact(block, values), self._origin[0]))
+        except pa.ArrowInvalid:
+            return np.asarray(values - arrow.floats(self._origin)[0])
+
+    def _exact(self, block: Block, values: Floats) -> Array:
+        cells = pc.utf8_trim_whitespace(arrow.text(block.columns[self.name]))
+        return arrow.without(cells, np.isnan(values)).cast(pa.decimal128(36, 12))
+
+
 def settle_marks(readers: list[Numbers], context: Context) -> None:
-    """A column such as 1,234 that leaves its decimal mark open takes that of the other columns, or is refused."""
-    proved = {reader.mark for reader in readers if reader.is_proved}
+    """A column such as 1,234 that leaves its decimal mark open takes that of the others, or else the model's."""
+    proved = {reader.mark for reader in readers if reader.is_proved} or set(context.usual_decimal or "")
     doubts = {reader.name: reader.doubt for reader in readers if reader.doubt and not reader.is_proved}
     doubts = {name: doubt for name, doubt in doubts.items() if name not in context.marks}
     if doubts and proved == {","}:
@@ -157,9 +229,12 @@ class Symbols:
         self.codes = {symbol: code for code, symbol in enumerate(known or ())}
         self._by_appearance = {spelling.appearance(symbol): code for symbol, code in self.codes.items()}
         self.observed = 0
+        self._first_na: str | None = None  # its place
 
     def read(self, block: Block) -> Ints:
         words, indices = arrow.encode(block.columns[self.name])
+        if self._first_na is None and "NA" in words and len(rows := np.flatnonzero(indices == words.index("NA"))):
+            self._first_na = block.place(int(rows[0]))
         codes = np.array([*(self._code(word.strip()) for word in words), -1])
         if (codes == -2).any():
             listed = ", ".join(map(quoted, list(self.codes)[:20])) + ", ..." * (len(self.codes) > 20)
@@ -186,6 +261,15 @@ class Symbols:
         alike = [code for symbol, code in self.codes.items() if _essence(symbol) == _essence(word)]
         return alike[0] if len(alike) == 1 else -2
 
+    def check_na(self) -> None:
+        """Among codes of two capitals, NA may well be one."""
+        alike = [symbol for symbol in self.codes if re.fullmatch("[A-Z]{2}", symbol)]
+        if self._first_na and "NA" not in self.codes and 2 * len(alike) > len(self.codes):
+            raise EmfitError(
+                f"{self._first_na}, column {quoted(self.name)}: 'NA' may be missing, or a code like "
+                f"{quoted(alike[0])}. Give --na NA if it is missing, or --not-na NA if it is a code."
+            )
+
     def sorted(self) -> tuple[tuple[str, ...], Floats]:
         """The symbols, and a table from each code to its symbol's index. Its last entry, for -1, is NaN."""
         symbols = tuple(sorted(self.codes, key=spelling.natural)) if self._known is None else self._known
@@ -200,16 +284,23 @@ def _essence(symbol: str) -> str:
 class Dates:
     """Gives 2 × rows: a code for the day, or -1, and the seconds since it began."""
 
-    def __init__(self, name: str, missing: Missing, order: str | None) -> None:
-        self.name, self._missing, self._order = name, missing, order
+    def __init__(self, name: str, context: Context) -> None:
+        self.name, self._context = name, context
         self.days: dict[str, int] = {}
+        self.observed = 0
 
     def read(self, block: Block) -> Floats:
-        days, seconds = dates.split(self._missing.blank_out(arrow.text(block.columns[self.name])))
+        days, seconds = dates.split(self._context.missing.blank_out(arrow.text(block.columns[self.name])))
         words, indices = arrow.encode(days)
         codes = np.array([*(self.days.setdefault(word, len(self.days)) for word in words), -1])
+        self.observed += len(days) - days.null_count
         return np.stack([codes[indices], seconds])
 
     def readings(self) -> list[Floats]:
         """For each way of reading the days, a table from code to seconds, NaN for what is no date."""
-        return [np.append(table, np.nan) * 86400 for table in dates.readings(list(self.days), self._order)]
+        reading = self._context.reading
+        tables = dates.readings(list(self.days), reading.date_order, reading.usual.get("date_order"))
+        return [np.append(table, np.nan) * dates.DAY for table in tables]
+
+
+Reader = Numbers | Symbols | Dates

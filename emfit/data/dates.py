@@ -22,6 +22,8 @@ _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {month[:size]: str(number) for number, month in enumerate(_MONTHS.split(), 1) for size in (3, 4, 9)}
 _ORDERS = ("dmy", "mdy", "ymd")
+DAY = 86400  # seconds
+EPOCH = date(1970, 1, 1).toordinal()
 
 
 def _parts(day: str) -> list[str]:
@@ -34,7 +36,7 @@ def _parts(day: str) -> list[str]:
     return [] if len(parts) == 2 and re.search("[0-9][.,][0-9]", day) else parts  # 2024.5 is a number
 
 
-def _ordinal(day: str, order: str) -> float:
+def _ordinal(day: str, order: str, last_year: int = 2049) -> float:
     """The day's number, 0 for a bare time of day, and NaN for what is no date. `order` counts only where it must."""
     if not day:
         return 0.0
@@ -52,8 +54,8 @@ def _ordinal(day: str, order: str) -> float:
         fields = "ym" if len(numbers[0]) == 4 else "my" if len(numbers[1]) == 4 else ""
     known = {"y": "2000", "m": "".join(month), "d": "1"} | dict(zip(fields, numbers, strict=False))
     with suppress(ValueError, OverflowError, KeyError):
-        century = {2: 1900 if known["y"] > "68" else 2000, 4: 0}[len(known["y"])]
-        return date(century + int(known["y"]), int(known["m"]), int(known["d"])).toordinal()
+        year = {2: last_year - (last_year - int(known["y"])) % 100, 4: int(known["y"])}[len(known["y"])]
+        return date(year, int(known["m"]), int(known["d"])).toordinal()
     return np.nan
 
 
@@ -85,14 +87,38 @@ def split(cells: Array) -> tuple[Array, Floats]:
     return part["day"], 60 * (60 * hour + number("minute") - zone) + number("second")
 
 
-def readings(days: list[str], order: str | None) -> list[Floats]:
-    """The days' numbers in each order that fits the most of them, NaN for the rest."""
-    tables = []
-    for candidate in [order] if order else _ORDERS:
-        tables.append(np.array([_ordinal(day, candidate) for day in days]))
-        if all(re.match("[0-9]{4}|$", day) for day in days):  # with the year first, all orders agree
-            break
+def readings(days: list[str], order: str | None, usual: str | None = None) -> list[Floats]:
+    """The days' numbers in each order that fits the most of them, NaN for the rest. `usual` breaks a tie."""
+    orders = [order] if order else list(_ORDERS)
     if not order and all("-" not in day for day in days):  # 24/03/01 is not written with the year first
-        tables = tables[:2]
-    fewest = min(np.isnan(table).sum() for table in tables)
-    return [table for table in tables if np.isnan(table).sum() == fewest]
+        orders = orders[:2]
+    if all(re.match("[0-9]{4}|$", day) for day in days):  # with the year first, all orders agree
+        orders = orders[:1]
+    tables = {each: _ordinals(days, each) for each in dict.fromkeys([*orders, order or usual or orders[0]])}
+    fewest = min(np.isnan(table).sum() for table in tables.values())
+    tables = {each: table for each, table in tables.items() if np.isnan(table).sum() == fewest}
+    return [tables[usual]] if usual in tables else list(tables.values())
+
+
+def _ordinals(days: list[str], order: str) -> Floats:
+    """Years of two digits lie on a circle, which is cut at its widest gap."""
+    table = np.array([_ordinal(day, order) for day in days])
+    if _lack_centuries(days) and (years := sorted({date.fromordinal(int(day)).year for day in table[table > 0]})):
+        last_year = years[int(np.diff(years, append=years[0] + 100).argmax())]
+        if last_year != years[-1]:
+            return np.array([_ordinal(day, order, last_year) for day in days])
+    return table
+
+
+def _lack_centuries(days: list[str]) -> bool:
+    return not any(re.search("[0-9]{4}", day) for day in days)
+
+
+def period(days: list[str], seconds: Floats) -> float | None:
+    """The seconds after which times written in this way come round again: a day, a year or a century."""
+    if not any(days):
+        return DAY
+    if not _lack_centuries(days):
+        return None
+    lack_years = all(len(_parts(day)) == 2 for day in days) and np.nanmax(seconds) - np.nanmin(seconds) < 366 * DAY
+    return (366 if lack_years else 36525) * DAY

@@ -1,48 +1,103 @@
-"""The way in: `prepare` reads sources once and gives their chunks."""
+"""The way in: `prepare` reads sources once, and gives their chunks with an account of what was read."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from emfit.arrays import Ints
 from emfit.data import arrow
-from emfit.data.account import Account
-from emfit.data.arranging import Arrangement
-from emfit.data.columns import Context, ReadAgain
+from emfit.data.arranging import Arrangement, Packer, Placement, lag_columns, with_lags
+from emfit.data.columns import Context, ReadAgain, Symbols
 from emfit.data.formats import tosses
 from emfit.data.formats.base import Table
 from emfit.data.options import Reading, Request, Source, Wanted
-from emfit.data.ordering import spacing_rows
 from emfit.data.origin import Origin
-from emfit.data.rows import Placement, Rows, typed_rows
-from emfit.data.selection import Selection, select
+from emfit.data.selection import choose_columns
 from emfit.data.sources import open_sources
-from emfit.data.spelling import Missing
 from emfit.data.staging import Stage, aligned
 from emfit.data.store import ArrayStore, Budget, ChunkStore
-from emfit.data.transforms import Transform
-from emfit.data.verdicts import verdicts
 from emfit.errors import EmfitError, Notice
 from emfit.model.cells import Column
 from emfit.model.chunks import Chunk
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _listed(words: Sequence[str], most: int = 12) -> str:
+    shown = [word if word.isprintable() else repr(word) for word in words[:most]]
+    return ", ".join(shown) + f" and {len(words) - most:,} more" * (len(words) > most)
+
+
+@dataclass(frozen=True)
+class Account:
+    """What was read, as plain data and in words."""
+
+    names: tuple[str, ...]  # of the files
+    rows: int  # that the model sees
+    sequences: int | None  # or groups; None where rows stand alone
+    columns: tuple[str, ...]
+    skipped: dict[str, str]  # why each was
+    missing: int  # cells
+    counts: tuple[str, ...]  # the columns of whole numbers, none negative
+    spilled: bool
+    notes: tuple[str, ...] = ()  # what was guessed about the files' form
+    lost: int = 0  # changes that span a gap
+    splits: tuple[str, ...] = ()  # how sequence files were cut into steps, as in "at spaces"
+    unit: str = "sequence"
+    given: tuple[str, ...] = ()
+    input: dict[str, Any] = field(default_factory=dict)  # what a model must remember to read data in the same way
+
+    def lines(self) -> list[str]:
+        """Plain sentences."""
+        source = _listed(self.names) if len(self.names) <= 3 else _counted(len(self.names), "file")
+        sequences = "" if self.sequences is None else f" in {_counted(self.sequences, self.unit)}"
+        missing = f", with {_counted(self.missing, 'missing cell')}" * bool(self.missing)
+        lines = [f"Read {_counted(self.rows, 'step' if self.splits else 'row')}{sequences} from {source}{missing}."]
+        if self.splits:
+            lines.append(f"The text was split {' or '.join(self.splits)}, and its values are called {self.columns[0]}.")
+        elif self.columns:
+            lines.append(f"Column{'s' * (len(self.columns) > 1)} used: {_listed(self.columns)}.")
+        if self.given:
+            lines.append(f"Given: {_listed(self.given)}.")
+        if self.lost:
+            lines.append(f"The transform lost {_counted(self.lost, 'value')}, as a change across a gap is missing.")
+        if self.skipped:
+            lines.append(f"Skipped: {_listed([f'{name} ({why})' for name, why in self.skipped.items()])}.")
+        if self.spilled:
+            lines.append("The data is over the memory budget, so it is kept in a temporary file.")
+        return [*lines, *self.notes[:3]]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Consecutive rows of the input."""
+
+    table: Any  # a pyarrow.Table of strings as typed; an empty cell is "", never null
+    positions: Ints  # of each row in the chunks, or -1 if it was left out
+
+
 @dataclass(frozen=True)
 class Prepared:
-    columns: tuple[Column, ...]
+    columns: tuple[Column, ...]  # that are modelled
+    given: tuple[Column, ...]  # in the chunks they follow the modelled ones, unless they are among them
     chunks: Sequence[Chunk]
     label_names: tuple[str, ...]
     sequence_names: Sequence[str]  # one for each of the chunks' starts
     account: Account
     notices: tuple[Notice, ...]
-    spelled: dict[str, str]  # each modelled column's name in `Rows.table`, which may differ in case
-    verdicts: Hashable | None  # equal for files that may be read apart
+    spelled: dict[str, str]  # each column's name in `Rows.table`, which may differ in case
+    decisions: Hashable | None  # equal for files that may be read apart
     _origin: Origin
     _placement: Placement
     _all_sequences: list[str]  # the names, even of those that were left out
+    _new_store: Callable[[], ArrayStore]  # which lasts as long as the chunks
 
     @property
     def in_order(self) -> bool:
@@ -73,9 +128,41 @@ class Prepared:
         return arrow.take(pa.concat_arrays(cells), order[np.searchsorted(found[order], positions)])
 
     def rows(self) -> Iterator[Rows]:
-        """The input again, in its own order."""
-        as_steps = self.account.sequences and all(table.is_sequence_file for table in self._origin.tables)
-        return typed_rows(self._origin, self._placement, self._all_sequences if as_steps else None)
+        """The input again, in its own order. A row of a sequence file begins with its sequence and its place in it."""
+        origin, positions_of = self._origin, self._placement.positions()
+        names = list(dict.fromkeys(name for table in origin.tables for name in table.names))
+        steps = _StepCounter(self._all_sequences) if self.account.splits else None
+        for first, block in origin.blocks():
+            kept, positions = positions_of(first, first + len(block))
+            starts = np.union1d(block.starts, [0]) if first in (0, *origin.ends) else block.starts
+            columns = steps.columns(np.searchsorted(kept, starts), len(kept)) if steps else {}
+            for name in names:
+                cells = block.columns[name] if name in block.columns else pa.nulls(len(block))
+                columns[name] = _as_typed(cells if len(kept) == len(block) else arrow.take(cells, kept))
+            if len(kept):
+                yield Rows(pa.Table.from_arrays(list(columns.values()), list(columns)), positions)
+
+    def lagged(self, columns: Sequence[str], p: int) -> "Prepared":
+        """With these columns' p earlier values as given columns, and so without each sequence's first p rows."""
+        if not p:
+            return self
+        symbols, store = {column.name: column.symbols for column in (*self.given, *self.columns)}, self._new_store()
+        lags = tuple(Column(name, symbols[column]) for name, column in lag_columns(columns, p).items())
+        packer = Packer((*self.chunks[0].columns, *(lag.name for lag in lags)), len(self.columns))
+        dropped: list[Ints] = []
+        chunks = _stored(packer.chunks(with_lags(self.chunks, columns, p, dropped)), packer.names, store)
+        if not chunks:
+            raise EmfitError(f"{self.account.names[0]}: --lags {p} needs a sequence of more than {_counted(p, 'row')}.")
+        names = [self.sequence_names[at] for at in packer.sequences]
+        counts = {"rows": packer.rows, "missing": packer.missing, "sequences": self.account.sequences and len(names)}
+        return replace(
+            self,
+            given=(*self.given, *lags),
+            chunks=chunks,
+            sequence_names=names,
+            account=replace(self.account, **counts, spilled=self.account.spilled or store.spilled),  # type: ignore[arg-type]
+            _placement=self._placement.without(dropped),
+        )
 
 
 @contextmanager
@@ -91,65 +178,91 @@ def prepare(
     with ExitStack() as stack:
         groups = open_sources(sources, request, reading, stack)
         groups = [[aligned(table, groups[0][0]) for table in group] for group in groups]
-        if request.tosses and len(request.columns) < 2:
+        tables = [table for group in groups for table in group]
+        if request.tosses and len(request.columns) + len(request.given) < 2:
             request = replace(request, columns=tuple(Wanted(name, "number") for name in tosses.COLUMNS))
-        context, prepared = Context(Missing(reading.na), reading.decimal), None
+        context, prepared = Context(reading), None
         while prepared is None:
-            with closing(ArrayStore(budget)) as arrays:
-                stage = Stage(groups[0][0], request, reading, replace(context, plain=set()), arrays)
+            with closing(ArrayStore(budget)) as staged:
+                stage = Stage(tables[0], request, replace(context, plain=set()), staged)
                 try:
                     stage.read(groups, progress)
                 except ReadAgain:
                     continue
-                tables = [table for group in groups for table in group]
-                prepared = _finish(
-                    stage, tables, request, reading, budget, stack.enter_context(closing(ArrayStore(budget)))
-                )
+                prepared = _finish(stage, tables, budget, lambda: stack.enter_context(closing(ArrayStore(budget))))
         yield prepared
 
 
-def _finish(
-    stage: Stage, tables: list[Table], request: Request, reading: Reading, budget: Budget, arrays: ArrayStore
-) -> Prepared:
-    transform = Transform.parse(reading.transform) if reading.transform else None
-    selection = select(stage.candidates, tables[0], request, reading)
-    chosen, origin = selection.chosen, Origin(tables, stage.table_ends)
-    spacing = spacing_rows(stage, not stage.roles and set(tables[0].names) <= {one.name for one in chosen})
-    arrangement = Arrangement(stage, chosen, origin, transform, spacing)
-    names = tuple(one.column.name for one in chosen)
+def _stored(chunks: Iterator[Chunk], names: tuple[str, ...], arrays: ArrayStore) -> Sequence[Chunk]:
     store = ChunkStore(names, arrays)
-    for chunk in arrangement.chunks(budget):
+    for chunk in chunks:
         store.append(chunk)
-    if not store:
+    return store if arrays.spilled else list(store)
+
+
+def _finish(stage: Stage, tables: list[Table], budget: Budget, new_store: Callable[[], ArrayStore]) -> Prepared:
+    request, reading, origin, store = stage.request, stage.reading, Origin(tables, stage.table_ends), new_store()
+    choice = choose_columns(stage.columns, stage.given, tables[0], request, reading)
+    for reader in (stage.labels, *(one.source.reader for one in choice.used)):
+        if isinstance(reader, Symbols) and "NA" not in reading.na:
+            reader.check_na()
+    arrangement = Arrangement(stage, choice, origin, budget)
+    columns = {one.column.name: one.column for one in choice.used}
+    packer = Packer(tuple(columns), len(choice.modelled), whole=request.unit == "group")
+    chunks = _stored(packer.chunks(arrangement.batches()), packer.names, store)
+    if not chunks:
         raise EmfitError(f"{tables[0].name}: --transform {reading.transform} needs a sequence of two rows or more.")
-    return Prepared(
-        columns=tuple(one.column for one in chosen),
-        chunks=store if arrays.spilled else list(store),
-        label_names=stage.labels.sorted()[0] if stage.labels else (),
-        sequence_names=arrangement.sequence_names,
-        account=_account(arrangement, selection, request.sequential, arrays.spilled),
-        notices=(*selection.notices, *arrangement.notices),
-        spelled={one.column.name: one.name for one in chosen},
-        verdicts=None if arrangement.lost else verdicts(stage, selection, tables[0]),  # losses are weighed as a whole
-        _origin=origin,
-        _placement=arrangement.placement(),
-        _all_sequences=stage.sequence_names,
-    )
-
-
-def _account(arrangement: Arrangement, selection: Selection, sequential: bool, spilled: bool) -> Account:
-    tables, counts = arrangement.origin.tables, set() if arrangement.transform else set(selection.counts)
-    as_steps = sequential and all(table.is_sequence_file for table in tables)
-    return Account(
+    as_steps = request.sequential and all(table.is_sequence_file for table in tables)
+    given = tuple(dict.fromkeys(one.name for one in request.given))
+    account = Account(
         names=tuple(table.name for table in tables),
-        rows=arrangement.rows,
-        sequences=len(arrangement.sequence_names) if sequential else None,
-        columns=tuple(one.column.name for one in selection.chosen),
-        skipped=selection.skipped,
-        missing=arrangement.missing,
-        counts=tuple(one.column.name for one in selection.chosen if one.name in counts),
-        spilled=spilled,
+        rows=packer.rows,
+        sequences=None if request.unit == "row" else len(packer.sequences),
+        columns=packer.names[: packer.modelled],
+        skipped=choice.skipped,
+        missing=packer.missing,
+        counts=tuple(one.column.name for one in choice.modelled if one.name in choice.counts and not reading.transform),
+        spilled=store.spilled,
         notes=tuple(note for table in tables for note in table.notes),
         lost=arrangement.lost,
         splits=tuple(dict.fromkeys(table.split for table in tables if as_steps and table.split)),
+        unit=request.unit,
+        given=given,
+        input=reading.remembered() | ({"exclude": arrangement.overlooked} if arrangement.overlooked else {}),
     )
+    return Prepared(
+        columns=tuple(one.column for one in choice.modelled),
+        given=tuple(columns[name] for name in given),
+        chunks=chunks,
+        label_names=stage.labels.sorted()[0] if stage.labels else (),
+        sequence_names=[stage.sequence_names[at] for at in packer.sequences],
+        account=account,
+        notices=(*choice.notices, *arrangement.notices),
+        spelled={one.column.name: one.name for one in choice.used},
+        decisions=None if arrangement.lost else stage.decisions(choice),  # losses are weighed as a whole
+        _origin=origin,
+        _placement=arrangement.placement,
+        _all_sequences=stage.sequence_names,
+        _new_store=new_store,
+    )
+
+
+def _as_typed(cells: arrow.Array) -> arrow.Array:
+    cells, empty = arrow.text(cells), arrow.from_bytes(b"", np.zeros(1, np.int64))[0]
+    return pc.coalesce(cells, empty) if cells.null_count else cells
+
+
+@dataclass
+class _StepCounter:
+    names: list[str]
+    sequence: int = 0  # the next to begin
+    position: int = 0  # in the one before it
+
+    def columns(self, starts: Ints, rows: int) -> dict[str, arrow.Array]:
+        """The sequence and position of the next rows, among which sequences begin at `starts`."""
+        which = np.repeat(np.arange(len(starts) + 1), np.diff(starts, prepend=0, append=rows))
+        begun = np.append(-self.position, starts)
+        names = [self.names[self.sequence - 1], *self.names[self.sequence : self.sequence + len(starts)]]
+        self.sequence, self.position = self.sequence + len(starts), rows - int(begun[-1])
+        positions = arrow.from_numpy(np.arange(rows) - begun[which])
+        return {"sequence": _as_typed(arrow.take(arrow.strings(names), which)), "position": arrow.text(positions)}

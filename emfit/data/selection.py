@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from emfit.arrays import Floats
 from emfit.data import arrow, limits
-from emfit.data.columns import Context, Numbers, ReadAgain, Symbols, sample
+from emfit.data.columns import Context, Dates, Numbers, ReadAgain, Reader, Symbols, sample
 from emfit.data.dates import mostly_dates
 from emfit.data.formats.base import Block, Table, as_argument, quoted
 from emfit.data.options import Reading, Request, Wanted
 from emfit.data.spelling import mostly_numbers
-from emfit.errors import EmfitError, Notice
+from emfit.errors import EmfitError, Notice, UsageError
 from emfit.model.cells import Column
 
 _ID_NAME = re.compile(
@@ -26,23 +26,20 @@ TEXT, DATES, ID, COUNTER = "text", "dates", "an ID", "a counter"
 _SHORT_TABLE = 30  # rows
 
 
-class Candidate:
-    """A column that may be modelled."""
+class ColumnReader:
+    """A column that may be modelled. Its values are staged under `key`."""
 
-    def __init__(self, wanted: Wanted, name: str, request: Request, reading: Reading, context: Context) -> None:
-        self.wanted, self.name = wanted, name
-        self._request, self._reading, self._context = request, reading, context
-        self._is_default = not request.columns
-        self.reader: Numbers | Symbols | None = None
+    def __init__(self, wanted: Wanted, name: str, request: Request, context: Context) -> None:
+        self.wanted, self.name, self.key = wanted, name, f"column {name}"
+        self._request, self._context = request, context
+        self._is_default = wanted not in (*request.columns, *request.given)
+        self.reader: Reader | None = None
         self.why_not: str | None = None
         self.fault: EmfitError | None = None  # which matters only if no other column is left
         self._as_numbers: Numbers | None = None  # a second reading, if need be, to see whether it is a counter
         self.is_index = False  # it is the first of several, and the header gave it no name
-        if wanted.symbols is not None or (not self._is_default and wanted.kind != "auto"):
-            self.reader = self._numbers() if wanted.kind == "number" and not wanted.symbols else self._symbols()
-
-    def _numbers(self) -> Numbers:
-        return Numbers(self.name, self._context)
+        if wanted.symbols is not None or (not self._is_default and wanted.kind == "symbol"):
+            self.reader = self._symbols()
 
     def _symbols(self) -> Symbols:
         return Symbols(self.name, self._context.missing.__contains__, limits.SYMBOLS, self.wanted.symbols)
@@ -72,6 +69,7 @@ class Candidate:
             return
         typed = arrow.is_numeric(block.columns[self.name])
         numeric = typed or self.name in self._context.numeric or mostly_numbers(cells)
+        numeric |= not self._is_default and self.wanted.kind == "number"
         if self._is_default and mostly_dates(cells):
             self.why_not = DATES
             return
@@ -80,7 +78,7 @@ class Candidate:
         if self._is_default and not numeric and (self._request.default == "numbers" or self.wanted.kind == "number"):
             self.why_not = self.why_not or TEXT
         else:
-            self._as_numbers = self._numbers() if numeric else None
+            self._as_numbers = Numbers(self.name, self._context) if numeric else None
             self.reader = self._as_numbers if numeric and self.wanted.kind != "symbol" else self._symbols()
 
     def _looks_like_id(self, cells: list[str], numeric: bool) -> bool:
@@ -100,7 +98,7 @@ class Candidate:
         if self.why_not or not self._is_default:
             return self.why_not
         numbers = self._as_numbers
-        if numbers and numbers.steps.is_counter(numbers.few is None or self._reading.id is not None):
+        if numbers and numbers.counting.is_counter(numbers.few is None or bool(self._context.reading.id)):
             return COUNTER
         if not isinstance(self.reader, Symbols):
             return None
@@ -109,14 +107,66 @@ class Candidate:
         return TEXT if has_numbers else None
 
 
+class GivenReader(ColumnReader):
+    """A column that the model is conditional on. Numbers stay numbers however few they are, and dates become days."""
+
+    def __init__(self, wanted: Wanted, name: str, request: Request, context: Context) -> None:
+        super().__init__(wanted, name, request, context)
+        self.key = f"given {wanted.name}"
+
+    def _guess(self, block: Block) -> None:
+        if cells := sample(block, self.name, self._context.missing):
+            if self.wanted.kind == "date" or are_dates(cells):
+                self.reader = Dates(self.name, self._context)
+            elif self.wanted.kind == "number" or self.name in self._context.numeric or mostly_numbers(cells):
+                self.reader = Numbers(self.name, self._context)
+            else:
+                self.reader = self._symbols()
+
+
+def are_dates(cells: list[str]) -> bool:
+    """Other than as 20240331, which is a number too."""
+    return mostly_dates(cells) and not all(map(str.isdigit, cells))
+
+
+def column_readers(table: Table, taken: set[str], request: Request, context: Context) -> list[ColumnReader]:
+    """The columns asked for, or else all that have no other role."""
+    excluded = {table.find(name) for name in request.exclude}
+    taken = taken | {table.find(one.name) for one in request.given}
+    defaults = [Wanted(name, request.kind) for name in table.names if name not in taken and request.default != "none"]
+    found = [ColumnReader(one, table.find(one.name), request, context) for one in request.columns or defaults]
+    for one in found:
+        first_nameless = one.name == table.names[0] and one.name in table.nameless
+        one.is_index = first_nameless and len(table.nameless) < len(table.names)
+    return [one for one in found if one.name not in excluded]
+
+
+def given_readers(table: Table, request: Request, context: Context) -> list[ColumnReader]:
+    """One for each given column that is not modelled too, of the kind that suits all its uses."""
+    merged = {one.name: one for one in request.columns}
+    for one in request.given:
+        other = merged.setdefault(one.name, one)
+        if "symbol" in (kinds := {one.kind, other.kind}) and kinds & {"number", "date"}:
+            raise UsageError(f"Column {quoted(one.name)} cannot be both symbols and numbers. Use it in one way.")
+        merged[one.name] = one if other.kind == "covariate" or one.kind == "date" else other
+    modelled = {one.name for one in request.columns}
+    wanted = [one for one in merged.values() if one.name not in modelled]
+    return [GivenReader(one, table.find(one.name), request, context) for one in wanted]
+
+
 @dataclass(frozen=True)
-class Chosen:
-    """A modelled column, and how its staged values become a chunk's."""
+class UsedColumn:
+    """A column of the chunks, and how its staged values become theirs."""
 
     column: Column
-    name: str  # in the table
+    source: ColumnReader
     levels: Floats | None = None  # for numbers that became symbols
     recode: Floats | None = None  # for symbols
+
+    @property
+    def name(self) -> str:
+        """In the table. The caller knows it as `column.name`, the spelling that it asked for."""
+        return self.source.name
 
     def values(self, staged: NDArray[Any]) -> Floats:
         if self.levels is not None:
@@ -125,25 +175,21 @@ class Chosen:
 
 
 @dataclass
-class Selection:
-    chosen: list[Chosen] = field(default_factory=list)
+class ColumnChoice:
+    modelled: list[UsedColumn] = field(default_factory=list)
+    given: list[UsedColumn] = field(default_factory=list)  # but for those that are modelled too
     skipped: dict[str, str] = field(default_factory=dict)
     counts: list[str] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
 
-
-def candidates(table: Table, taken: set[str], request: Request, reading: Reading, context: Context) -> list[Candidate]:
-    """The columns asked for, or else all that have no other role."""
-    excluded = {table.find(name) for name in request.exclude}
-    wanted = request.columns or [Wanted(name, request.kind) for name in table.names if name not in taken]
-    found = [Candidate(one, table.find(one.name), request, reading, context) for one in wanted]
-    for candidate in found:
-        first_nameless = candidate.name == table.names[0] and candidate.name in table.nameless
-        candidate.is_index = first_nameless and len(table.nameless) < len(table.names)
-    return [candidate for candidate in found if candidate.name not in excluded]
+    @property
+    def used(self) -> list[UsedColumn]:
+        return [*self.modelled, *self.given]
 
 
-def select(found: list[Candidate], table: Table, request: Request, reading: Reading) -> Selection:
+def choose_columns(
+    found: list[ColumnReader], given: list[ColumnReader], table: Table, request: Request, reading: Reading
+) -> ColumnChoice:
     """Decide, now that every cell has been seen."""
     found = [c for c in found if request.columns or c.reader or c.why_not or c.name not in table.nameless]
     has_numbers = any(isinstance(c.reader, Numbers) and not c.reason_to_skip(False) for c in found)
@@ -151,52 +197,54 @@ def select(found: list[Candidate], table: Table, request: Request, reading: Read
     used = [c for c in found if not reasons[c]]
     for last_resort in COUNTER, ID:
         used = used or [c for c in found if reasons[c] == last_resort and c.reader]
-    selection = Selection(skipped={c.name: why for c, why in reasons.items() if why and c not in used})
-    if not used:
-        if fault := next((candidate.fault for candidate in found if candidate.fault), None):
+    choice = ColumnChoice(skipped={c.name: why for c, why in reasons.items() if why and c not in used})
+    if not used and request.default != "none":
+        if fault := next((c.fault for c in found if c.fault), None):
             raise fault
-        listed = "; ".join(f"{quoted(name)} is {why}" for name, why in list(selection.skipped.items())[:8])
-        way_out = "Name one with --columns" + "; emfit mix takes text" * (TEXT in selection.skipped.values())
+        listed = "; ".join(f"{quoted(name)} is {why}" for name, why in list(choice.skipped.items())[:8])
+        way_out = "Name one with --columns" + "; emfit mix takes text" * (TEXT in choice.skipped.values())
         raise EmfitError(f"{table.name} has no numeric column to use{f' ({listed})' * bool(listed)}. {way_out}.")
     if not request.keep_rows:
-        _refuse_empty(table, used)
+        _refuse_empty(table, used, given)
     numbers = [c.reader for c in used if isinstance(c.reader, Numbers)]
-    stay_numbers = reading.transform is not None and all(reader.few is not None for reader in numbers)
-    for candidate in used:
-        selection.chosen.append(_choose(candidate, request, stay_numbers))
-    selection.counts = [reader.name for reader in numbers if reader.is_whole and 0 <= reader.least < np.inf]
-    if len(used) == len(selection.counts) == 1 and not (request.sequential or request.weights or request.columns):
+    stay_numbers = bool(reading.transform) and all(reader.few is not None for reader in numbers)
+    covariates = {one.name for one in request.given if one.kind != "symbol"}
+    choice.modelled = [_use(c, stay_numbers or c.wanted.name in covariates) for c in used]
+    choice.given = [_use(c, True) for c in given]
+    choice.counts = [reader.name for reader in numbers if reader.is_whole and 0 <= reader.least < np.inf]
+    if len(used) == len(choice.counts) == 1 and not (request.sequential or request.weights or request.columns):
         _refuse_frequencies(table, used[0], [c.reader for c in found if c not in used and reasons[c] == COUNTER])
     if not request.columns:
-        selection.notices = _group_codes(numbers, selection.chosen, request.sequential)
+        choice.notices = _group_codes(numbers, choice.modelled, request.sequential)
     if not request.keep_rows:
-        selection.notices += [notice for one in selection.chosen for notice in _similar_symbols(one.column)]
-    if request.sequential and not reading.time:
-        selection.notices += _falling([c.reader for c in found if c not in used and isinstance(c.reader, Numbers)])
-    return selection
+        choice.notices += [notice for one in choice.modelled for notice in _similar_symbols(one.column)]
+    if reading.depends_on_order(request) and reading.time is None:
+        choice.notices += _falling([c.reader for c in found if c not in used and isinstance(c.reader, Numbers)])
+    return choice
 
 
-def _refuse_empty(table: Table, used: list[Candidate]) -> None:
+def _refuse_empty(table: Table, used: list[ColumnReader], given: list[ColumnReader]) -> None:
     if empty := [c.name for c in used if not (c.reader and c.reader.observed)]:
         fault = f"column {quoted(empty[0])} is empty. Leave it"
         fault = f"{len(empty):,} columns are empty. Leave them" if empty[1:] else fault
         raise EmfitError(f"{table.name}: {fault} out with --exclude {as_argument(empty)}")
+    if empty := [c.name for c in given if not (c.reader and c.reader.observed)]:
+        raise EmfitError(f"{table.name}: column {quoted(empty[0])} is empty, so the model cannot depend on it.")
 
 
-def _choose(candidate: Candidate, request: Request, stay_numbers: bool) -> Chosen:
-    reader, name = candidate.reader, candidate.name
-    # The caller knows a column by the name it asked for.
-    shown = candidate.wanted.name if request.columns else name
+def _use(source: ColumnReader, stay_numbers: bool) -> UsedColumn:
+    reader, plain = source.reader, UsedColumn(Column(source.wanted.name), source)
     if isinstance(reader, Symbols):
         symbols, recode = reader.sorted()
-        return Chosen(Column(shown, symbols), name, recode=recode)
-    if isinstance(reader, Numbers) and reader.few and candidate.wanted.kind == "auto" and not stay_numbers:
+        return replace(plain, column=Column(source.wanted.name, symbols), recode=recode)
+    if isinstance(reader, Numbers) and reader.few and source.wanted.kind == "auto" and not stay_numbers:
         levels = sorted(reader.few)
-        return Chosen(Column(shown, tuple(reader.few[level] for level in levels)), name, levels=np.array(levels))
-    return Chosen(Column(shown), name)
+        symbols = tuple(reader.few[level] for level in levels)
+        return replace(plain, column=Column(source.wanted.name, symbols), levels=np.array(levels))
+    return plain
 
 
-def _refuse_frequencies(table: Table, used: Candidate, counters: list[Numbers | Symbols | None]) -> None:
+def _refuse_frequencies(table: Table, used: ColumnReader, counters: list[Reader | None]) -> None:
     """In a short table of 0, 1, 2... beside counts, the counter may well be the data, and the counts how often."""
     for counter in counters:
         from_zero = isinstance(counter, Numbers) and counter.least == 0 and counter.observed <= _SHORT_TABLE
@@ -224,10 +272,10 @@ def _similar_symbols(column: Column) -> list[Notice]:
 
 def _falling(skipped: list[Numbers]) -> list[Notice]:
     message = "Column {} counts down, so the rows may be newest first. If they are, give it to --time."
-    return [Notice("falling_counter", message.format(quoted(one.name))) for one in skipped if one.steps.counts_down]
+    return [Notice("falling_counter", message.format(quoted(one.name))) for one in skipped if one.counting.counts_down]
 
 
-def _group_codes(numbers: list[Numbers], chosen: list[Chosen], sequential: bool) -> list[Notice]:
+def _group_codes(numbers: list[Numbers], chosen: list[UsedColumn], sequential: bool) -> list[Notice]:
     """Few whole values among measurements; or, as symbols in a series, in one stretch each."""
     if all(reader.few is not None for reader in numbers):
         return []
@@ -241,5 +289,5 @@ def _group_codes(numbers: list[Numbers], chosen: list[Chosen], sequential: bool)
         for reader in numbers
         if reader.few
         and 1 < len(reader.few) <= reader.observed / 5
-        and (reader.name not in symbolic or (sequential and reader.steps.changes < len(reader.few)))
+        and (reader.name not in symbolic or (sequential and reader.counting.changes < len(reader.few)))
     ]

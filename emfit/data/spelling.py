@@ -75,8 +75,8 @@ def mostly_numbers(cells: Collection[str]) -> bool:
 class Missing:
     """The spellings of a missing value. One that is a number matches by value."""
 
-    def __init__(self, extra: Collection[str]) -> None:
-        self.words = MISSING | {word.strip() for word in extra}
+    def __init__(self, extra: Collection[str], values: Collection[str] = ()) -> None:
+        self.words = MISSING.difference(word.strip() for word in values if word.strip()) | set(map(str.strip, extra))
         self.values = [value for word in self.words if (value := value_of(word)) is not None]
         self._array = arrow.strings(sorted(self.words - {""}))
 

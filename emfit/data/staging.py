@@ -2,26 +2,33 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emfit.arrays import Bools, Floats, Ints
 from emfit.data import arrow, limits
-from emfit.data.columns import Context, Dates, Numbers, Symbols, sample, settle_marks
+from emfit.data.columns import FEW, Context, Dates, Numbers, ReadAgain, Reader, Symbols, Times, sample, settle_marks
 from emfit.data.dates import mostly_dates
 from emfit.data.formats.base import Block, Table, quoted
-from emfit.data.options import Reading, Request
-from emfit.data.selection import candidates
+from emfit.data.options import Request
+from emfit.data.selection import ColumnChoice, are_dates, column_readers, given_readers
 from emfit.data.spelling import is_number, mostly_numbers
 from emfit.data.store import ArrayStore
 from emfit.errors import EmfitError, UsageError
 
-
-def key(column: str) -> str:
-    """A column's name in the store, apart from those of the roles."""
-    return f"column {column}"
+_TIME_NAME = re.compile(
+    r"(?i)(.*[ _.])?(t|time|time[ _]?stamp|ts|epoch|date(time)?|year|yr|quarter|month|week|day|period|step|wave)"
+    r"([ _.(].*)?"
+)
+_SERIES_NAME = re.compile(
+    r"(?i:(.*[ _.-])?id|id[ _.-].*|(subj(ect)?|patient|participant|person|individual|animal)([ _.-]?(id|no|number))?)"
+    r"|.*[a-z](ID|Id)"
+)
+_ENOUGH = 10 * FEW  # cells, to tell a measurement from a counter or a code
 
 
 def aligned(table: Table, first: Table) -> Table:
@@ -43,24 +50,30 @@ def aligned(table: Table, first: Table) -> Table:
 class Stage:
     """Rows are numbered from 0 through all the tables, in the order they are read."""
 
-    def __init__(self, first: Table, request: Request, reading: Reading, context: Context, store: ArrayStore) -> None:
-        self.store, self.rows = store, 0
-        self._first, self._request, self._reading, self._context = first, request, reading, context
+    def __init__(self, first: Table, request: Request, context: Context, store: ArrayStore) -> None:
+        self.store, self.rows, self.request, self.reading = store, 0, request, context.reading
+        self._first, self._context = first, context
+        ordered, reading = self.reading.depends_on_order(request), self.reading
         named = {"id": reading.id, "time": reading.time, "weights": request.weights, "labels": request.labels}
-        self.roles = {role: first.find(name) for role, name in named.items() if name is not None}
-        self.candidates = candidates(first, set(self.roles.values()), request, reading, context)
+        if request.keep_rows and not ordered:  # new data need not have a column that nothing depends on
+            del named["time"]
+        self.roles = {role: first.find(name) for role, name in named.items() if name}
+        self.columns = column_readers(first, set(self.roles.values()), request, context)
+        self.given = given_readers(first, request, context)
         self._check_roles()
-        self.time: Numbers | Dates | None = None
-        self.weights = Numbers(self.roles["weights"], context) if request.weights is not None else None
+        if not ordered:
+            self.roles.pop("time", None)
+        self.time: Times | Dates | None = None
+        self.weights = Numbers(self.roles["weights"], context) if request.weights else None
         self.labels = None
-        if request.labels is not None:
+        if request.labels:
             self.labels = Symbols(
                 self.roles["labels"], context.missing.__contains__, limits.LABELS, request.label_names
             )
-        self.dates: list[Dates] = []  # other columns of dates, which show whether steps are in order
-        others = {*self.roles.values(), *map(first.find, [*request.exclude, *(one.name for one in request.columns)])}
-        watched = request.sequential and reading.time is None
-        self._maybe_dates = [name for name in first.names if name not in others] if watched else []
+        # Other columns that may show the rows to be out of order, or to belong to several series, by their keys.
+        self.watched: dict[str, Reader] = {}
+        others = {*self.roles.values(), *(first.find(one.name) for one in request.columns)}
+        self._unseen = [name for name in first.names if name not in others and ordered]
         self.total_weight = 0.0
         self.sequence_names: list[str] = []
         self.table_ends: list[int] = []
@@ -72,7 +85,7 @@ class Stage:
         for role, name in self.roles.items():
             if roles[name] != role:
                 raise UsageError(f"Column {quoted(name)} cannot be both --{role} and --{roles[name]}.")
-        names = [candidate.name for candidate in self.candidates]
+        names = [one.name for one in self.columns]
         if len(set(names)) < len(names):
             raise UsageError(f"Column {quoted(max(names, key=names.count))} is named twice.")
 
@@ -86,11 +99,7 @@ class Stage:
             self.sequence_names += ids.codes if ids else ()
         if self.rows == len(self.empty_rows):
             raise EmfitError(f"{self._first.name} has no rows of data.")
-        readers = [
-            *(candidate.reader for candidate in self.candidates if not candidate.why_not),
-            self.time,
-            self.weights,
-        ]
+        readers = [*(one.reader for one in (*self.columns, *self.given) if not one.why_not), self.time, self.weights]
         settle_marks([reader for reader in readers if isinstance(reader, Numbers)], self._context)
         if self.weights and not self.total_weight:
             raise EmfitError(f"{self._first.name}: the weights in column {quoted(self.weights.name)} are all zero.")
@@ -104,7 +113,7 @@ class Stage:
             self._add(block, table, ids, number == 0, prefix)
             if progress:
                 progress(self.rows)
-        if block and table.is_text and len(table.names) > 1 and not self._request.keep_rows:
+        if block and table.is_text and len(table.names) > 1 and not self.request.keep_rows:
             _check_for_totals(block)
         self.table_ends.append(self.rows)
 
@@ -114,9 +123,9 @@ class Stage:
         return np.concatenate([np.zeros(0, np.int64), *self._empty])
 
     def _check_columns(self, table: Table) -> None:
-        needed = [*self.roles.values(), *(candidate.name for candidate in self.candidates)]
-        extra = set(table.names) - set(self._first.names) - set(self._request.exclude) - table.nameless
-        if lacking := set(needed) - set(table.names) or (set() if self._request.columns else extra):
+        needed = [*self.roles.values(), *(one.name for one in (*self.columns, *self.given))]
+        extra = set(table.names) - set(self._first.names) - set(self.request.exclude) - table.nameless
+        if lacking := set(needed) - set(table.names) or (set() if self.request.columns or not self.columns else extra):
             raise EmfitError(
                 f"{table.name} and {self._first.name} do not both have the column {quoted(min(lacking))}. "
                 "Name the ones to use with --columns."
@@ -126,9 +135,9 @@ class Stage:
         empty = block.empty_rows() if table.is_text else np.zeros(len(block), bool)
         if empty.any():
             self._empty.append(self.rows + np.flatnonzero(empty))
-        columns = {key(candidate.name): candidate.read(block) for candidate in self.candidates}
+        columns = {one.key: one.read(block) for one in (*self.columns, *self.given)}
         arrays = {name: values for name, values in columns.items() if values is not None}
-        arrays |= dict(self._other_dates(block))
+        arrays |= dict(self._watch(block))
         arrays |= dict(self._roles(block, ~empty))
         arrays["span"] = np.array([self.rows, self.rows + len(block), len(self.sequence_names)])
         if ids:
@@ -136,24 +145,39 @@ class Stage:
             _require(block, (arrays["id"] >= 0) | empty, ids.name, "is no ID. Every row needs one.")
         else:
             arrays["starts"] = self._begin_sequences(block, table, is_first, prefix)
+        symbols = [ids, self.labels, *(one.reader for one in (*self.columns, *self.given))]
+        self._context.plain -= {reader.name for reader in symbols if isinstance(reader, Symbols)}  # 007 is not 7
         self.store.append(arrays)
         self.rows += len(block)
 
     def _begin_sequences(self, block: Block, table: Table, is_first: bool, prefix: str) -> Ints:
-        if self._request.sequential and (len(block.starts) or not is_first):
+        if self.request.unit == "group":  # without an ID, each row is one
+            self.sequence_names += map(str, range(self.rows, self.rows + len(block)))
+            return np.arange(len(block))
+        if self.request.sequential and (len(block.starts) or not is_first):
             begun = len(self.sequence_names) - self._sequences_before
             self.sequence_names += block.titles or [f"{prefix}{begun + n}" for n in range(len(block.starts))]
             return block.starts
         self.sequence_names += [table.name if prefix else "0"] * is_first
         return np.zeros(int(is_first), np.int64)
 
-    def _other_dates(self, block: Block) -> Iterator[tuple[str, Floats]]:
-        for name in [name for name in self._maybe_dates if name in block.columns]:
-            if cells := sample(block, name, self._context.missing, 20):
-                self._maybe_dates.remove(name)
-                if mostly_dates(cells):
-                    self.dates.append(Dates(name, self._context.missing, self._reading.date_order))
-        return ((key(reader.name), reader.read(block)) for reader in self.dates if reader.name in block.columns)
+    def _watch(self, block: Block) -> Iterator[tuple[str, NDArray[Any]]]:
+        missing, apart = self._context.missing, Context(self.reading)
+        for name in [name for name in self._unseen if name in block.columns]:
+            if not (cells := sample(block, name, missing, 20)):
+                continue
+            self._unseen.remove(name)
+            if mostly_dates(cells) or (_TIME_NAME.fullmatch(name) and mostly_numbers(cells)):
+                if "time" not in self.roles:
+                    self.watched[f"watched {name}"] = (Dates if mostly_dates(cells) else Numbers)(name, apart)
+            elif _SERIES_NAME.fullmatch(name) and "id" not in self.roles:
+                self.watched[f"watched {name}"] = Symbols(name, missing.__contains__, limits.SYMBOLS)
+        for key, reader in list(self.watched.items()):
+            try:
+                if reader.name in block.columns:
+                    yield key, reader.read(block)
+            except (EmfitError, ReadAgain):  # it is not what it seemed, and so shows nothing
+                del self.watched[key]
 
     def _roles(self, block: Block, filled: Bools) -> Iterator[tuple[str, Floats | Ints]]:
         if self.weights:
@@ -171,11 +195,36 @@ class Stage:
             _require(block, ~absent | ~filled, name, "is no time. Every row needs one.")
             yield "time", times
 
-    def _time_reader(self, block: Block, name: str) -> Numbers | Dates:
+    def _time_reader(self, block: Block, name: str) -> Times | Dates:
         cells = sample(block, name, self._context.missing)
-        if mostly_numbers(cells) and not (mostly_dates(cells) and not all(map(str.isdigit, cells))):
-            return Numbers(name, self._context)
-        return Dates(name, self._context.missing, self._reading.date_order)
+        return (Times if mostly_numbers(cells) and not are_dates(cells) else Dates)(name, self._context)
+
+    def decisions(self, choice: ColumnChoice) -> Hashable | None:
+        """What was decided from these files, or None where more files could change it.
+
+        If separate runs of files give equal decisions, reading them together gives those too, and the same numbers.
+        That lets the workers of a cluster each read their own. A new decision that needs all the rows belongs here.
+        """
+        used = [one.source.reader for one in choice.used]
+        dates = [reader for reader in (*self.watched.values(), self.time) if isinstance(reader, Dates)]
+        days = [day for reader in (*dates, *used) if isinstance(reader, Dates) for day in reader.days]
+        open_questions = (
+            any(not reader or reader.observed < _ENOUGH for reader in used),
+            # A counter may break off in another file, and distinct IDs may come again.
+            any(one.fault or (not one.why_not and one.reason_to_skip(False)) for one in self.columns),
+            len(dates) > 1,  # any one of which may be the one that ascends
+            not all(re.match("[0-9]{4}", day) for day in days),  # day or month first; which century, or which day
+        )
+        if any(open_questions):
+            return None
+        readers = tuple(map(_findings, (*used, *dates, self.time, self.weights, self.labels)))
+        return tuple(self._first.names), tuple(one.column for one in choice.used), (*choice.skipped.items(),), readers
+
+
+def _findings(reader: Reader | None) -> Hashable:
+    if isinstance(reader, Numbers):
+        return reader.mark, reader.is_proved, reader.doubt is None, reader.has_hundreds, frozenset(reader.few or ())
+    return frozenset(reader.codes) if isinstance(reader, Symbols) else reader and reader.name
 
 
 def _check_for_totals(block: Block) -> None:

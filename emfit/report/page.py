@@ -6,7 +6,7 @@ from dataclasses import replace
 from html import escape
 from pathlib import PurePath
 
-from emfit.data.account import Account
+from emfit.data import Account
 from emfit.modelfile.fitted import Fitted
 from emfit.report.plots.render import svg
 from emfit.report.plots.style import Plot, Section

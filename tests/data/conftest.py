@@ -32,9 +32,10 @@ class Read:
 def gather(prepared):
     chunks = list(prepared.chunks)
     values = np.hstack([chunk.by_row(chunk.values) for chunk in chunks]).tolist()
+    symbols = {column.name: column.symbols for column in (*prepared.columns, *prepared.given)}
     columns = {
-        column.name: [None if np.isnan(v) else column.symbols[int(v)] if column.symbols else v for v in row]
-        for column, row in zip(prepared.columns, values, strict=True)
+        name: [None if np.isnan(v) else symbols[name][int(v)] if symbols[name] else v for v in row]
+        for name, row in zip(chunks[0].columns, values, strict=True)
     }
     starts = [int(chunk.offset + start) for chunk in chunks for start in chunk.starts]
     blocks = list(prepared.rows())
@@ -47,13 +48,13 @@ def read(tmp_path_factory):
     """Read text or bytes (saved under `name`), or a list of sources, as a command would."""
     folder = tmp_path_factory.mktemp("read")
 
-    def read(content, command="gmm", name="data.txt", memory=None, **options):
+    def read(content, command="gmm", name="data.txt", memory=None, lags=((), 0), **options):
         if isinstance(content, str | bytes):
             (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
             content = [folder / name]
         asked = {field.name: options.pop(field.name) for field in fields(Request) if field.name in options}
         with prepare(content, Request(**REQUESTS[command] | asked), Reading(**options), memory) as prepared:
-            return gather(prepared)
+            return gather(prepared.lagged(*lags))
 
     return read
 

@@ -80,6 +80,14 @@ def test_symbols_that_look_the_same_are_one_and_near_ones_are_pointed_out(read):
     assert (near.columns[0].symbols, near.notices[0].code) == (("Yes", "no", "yes"), "similar_symbols")
 
 
+def test_na_among_codes_of_two_letters(read, refusal):
+    text = table(region=["EU", "NA", "AS"], x=["1.5", "2.5", "NA"])
+    assert "line 3, column 'region'" in refusal(text, "mix")
+    assert read(text, "mix", not_na="NA").columns == {"region": ["EU", "NA", "AS"], "x": [1.5, 2.5, None]}
+    assert read(text, "mix", na="NA").columns["region"] == ["EU", None, "AS"]
+    assert read(text).columns == {"x": [1.5, 2.5, None]}
+
+
 def test_too_many_symbols(refusal, monkeypatch):
     monkeypatch.setattr(limits, "SYMBOLS", 30)
     assert "line 32" in refusal(table(x=range(40), y=X), columns=(Wanted("x", "symbol"),))
@@ -148,8 +156,8 @@ def test_dates_are_checked_when_columns_are_named(read, refusal):
     assert read(text, "hmm", exclude=("day",)).columns == {"x": X[:2].tolist()}
 
 
-def test_years_that_count_down_are_pointed_out(read):
-    assert [n.code for n in read(table(year=range(2020, 1980, -1), x=X), "hmm").prepared.notices] == ["falling_counter"]
+def test_a_counter_that_counts_down_is_pointed_out(read):
+    assert [n.code for n in read(table(rank=range(40, 0, -1), x=X), "hmm").prepared.notices] == ["falling_counter"]
 
 
 def test_repeated_times_are_pointed_out(read):

@@ -247,8 +247,9 @@ def test_malformed_options(options):
 
 def test_a_model_remembers_its_options():
     remembered = Reading(id="who", na=("-9",), transform="log", sheet="a").remembered()
-    assert remembered == {"id": "who", "na": ["-9"], "transform": "log"}
-    assert Reading(id="other").over(remembered) == Reading(id="other", na=("-9",), transform="log")
+    assert remembered == {"id": "who", "na": ["-9"], "transform": "log", "sheet": "a"}
+    again = Reading(id="other", na="?").over(remembered)
+    assert again.remembered() == remembered | {"id": "other", "na": ["-9", "?"]}
     with pytest.raises(EmfitError, match=r"input\.na"):
         Reading().over({"na": 3})
 

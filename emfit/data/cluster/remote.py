@@ -33,7 +33,7 @@ class Summary:
     account: Account
     notices: tuple[Notice, ...]
     has_chunks: bool
-    verdicts: Hashable | None = None
+    decisions: Hashable | None = None
     ids: Sequence[str] = ()  # of the sequences, if other files might continue them
 
 
@@ -91,11 +91,11 @@ def _read_by_file(recipe: Recipe, team: "Team") -> list[Summary] | None:
             read = shard.read
         except EmfitError:  # the other files may mend the fault, or hold an earlier one
             return None
-        return replace(_summary(shard), verdicts=read.verdicts, ids=read.sequence_names if shares_ids else ())
+        return replace(_summary(shard), decisions=read.decisions, ids=read.sequence_names if shares_ids else ())
 
     found = list(filter(None, team.ask(attempt, range(len(runs)))))
-    verdicts, ids = {each.verdicts for each in found}, [appearance(name) for each in found for name in each.ids]
-    agree = len(found) == len(runs) and len(verdicts) == 1 and None not in verdicts
+    decisions, ids = {each.decisions for each in found}, [appearance(name) for each in found for name in each.ids]
+    agree = len(found) == len(runs) and len(decisions) == 1 and None not in decisions
     agree = agree and not any(each.notices for each in found)  # whose figures would be of some files only
     return found if agree and len(set(ids)) == len(ids) else None
 
