@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pytest import approx
 
@@ -137,3 +138,13 @@ def test_impute_keeps_dtypes(faithful, kind, number):
     filled = emfit.gmm(frame, 1, columns="x").impute(filled)
     assert filled.dtypes.equals(frame.dtypes)
     assert filled.iloc[3].tolist() == [approx(frame.x.mean()), "long", 2, True, 2]
+
+
+def test_an_arrow_table_is_like_a_frame(fit, faithful):
+    table = pa.table(
+        {"waiting": [None, 50], "note": pa.array(["a", None]).dictionary_encode(), "eruptions": [4.5, 2.0]}
+    )
+    filled = fit.impute(table)
+    assert filled.drop_columns("waiting").equals(table.drop_columns("waiting"))
+    assert filled["waiting"].to_pylist() == approx(fit.impute(table.to_pandas()).waiting.tolist())
+    assert fit.score([pa.table(faithful).select([1, 0])] * 2) == approx(2 * fit.log_likelihood)
