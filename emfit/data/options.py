@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from itertools import combinations
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Union
 
 from numpy.typing import NDArray
@@ -77,6 +78,13 @@ class Reading:
     def usual(self) -> Mapping[str, Any]:
         """The form of the data that a model was fitted to. It answers only what a new file leaves open."""
         return {}
+
+    def attempts(self) -> list["Reading"]:
+        """The ways to open a file, with ever less of the usual form. Cells are read under these options alone."""
+        form = [pair for pair in self.usual.items() if pair[0] not in ("date_order", "encoding", "exclude")]
+        parts = [dict(part) for size in range(len(form), -1, -1) for part in combinations(form, size)]
+        parts.sort(key=lambda part: "first_row" in part)  # rows that are valid are never skipped unasked
+        return [replace(self, **part) for part in parts]
 
     def remembered(self) -> dict[str, Any]:
         """What a model file keeps under "input"."""

@@ -19,7 +19,7 @@ from emfit.data.formats.sequences import text_table
 from emfit.data.formats.text import PIECE_BYTES, File
 from emfit.data.formats.workbook import workbook
 from emfit.data.options import Reading, Request, Source
-from emfit.data.spelling import natural
+from emfit.data.spelling import Missing, is_number, natural
 from emfit.data.store import writing_temporary
 from emfit.errors import EmfitError, UsageError, suggestion
 
@@ -80,7 +80,30 @@ def open_sources(sources: Sequence[Source], request: Request, reading: Reading, 
 
 
 def _table(source: Source, name: str, request: Request, reading: Reading, stack: ExitStack) -> Table:
+    """Read in the form that a model remembers, as far as that gives the model's columns."""
     file = _file(source, reading, stack) if isinstance(source, str | os.PathLike) else None
+    if file:
+        file.usual_encoding = reading.usual.get("encoding")
+    attempts, tables = reading.attempts(), []
+    for attempt in attempts if len(attempts) > 1 else ():
+        with suppress(EmfitError):
+            tables.append(_opened(source, file, name, request, attempt))
+            if _suits(tables[-1], request, attempt):
+                return tables[-1]
+    return tables[0] if tables else _opened(source, file, name, request, reading)
+
+
+def _suits(table: Table, request: Request, reading: Reading) -> bool:
+    """Whether the columns that are wanted are there, and begin with values of their kinds."""
+    block, missing = next(table.blocks(()), None), Missing(reading.na)
+    cells = [(one, block.cell(0, table.find(one.name)).strip()) for one in request.columns if block]
+    return all(
+        cell in missing or (cell in one.symbols if one.symbols else one.kind != "number" or is_number(cell))
+        for one, cell in cells
+    )
+
+
+def _opened(source: Source, file: File | None, name: str, request: Request, reading: Reading) -> Table:
     is_workbook = file is not None and file.magic.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0"))
     if reading.sheet is not None and not is_workbook:
         raise UsageError(f"--sheet applies to workbooks, and {file.name if file else name} is not one.")

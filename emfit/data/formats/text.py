@@ -38,6 +38,7 @@ class File:
     name: str
     raw: Callable[[], AbstractContextManager[IO[bytes]]]
     encoding: str | None = None
+    usual_encoding: str | None = None  # taken in place of a guess
     guessed_encoding: str | None = None
 
     @property
@@ -138,6 +139,9 @@ class File:
         whole = raw if len(raw) < PIECE_BYTES else raw[:-3]
         if b"\0" not in raw and raw.decode(errors="ignore").encode().startswith(whole):
             return "utf-8"
+        if self.usual_encoding:
+            self.guessed_encoding = self.usual_encoding
+            return self.usual_encoding
         import chardet
 
         # Digits and signs are of no language, and would drown a short header.
