@@ -18,7 +18,7 @@ from emfit.model.chunks import Chunk
 
 Arrays = dict[str, NDArray[Any]]
 
-_ALWAYS_FREE = 16 << 20  # up to here the default budget is not even looked up
+LEAST_BUDGET = 16 << 20  # up to here the default budget is not even looked up
 
 
 def memory_budget(memory: int | str | None) -> int:
@@ -26,7 +26,7 @@ def memory_budget(memory: int | str | None) -> int:
     if memory is None:
         import psutil
 
-        return max(min([psutil.virtual_memory().available, *cgroups.free_memory()]) // 2, _ALWAYS_FREE)
+        return max(min([psutil.virtual_memory().available, *cgroups.free_memory()]) // 2, LEAST_BUDGET)
     size = re.fullmatch(r"(\d{1,18}(?:\.\d*)?|\.\d+) *(?:([kmgt])(i?))?b?", str(memory).strip().lower())
     if not size or not float(size[1]):
         raise UsageError(f"--memory must be a size such as 500MB or 2GB, not {memory!r}.")
@@ -46,7 +46,7 @@ class Budget:
         return self._bytes
 
     def allows(self, size: int) -> bool:
-        return (self._bytes is None and size <= _ALWAYS_FREE) or size <= self.bytes
+        return (self._bytes is None and size <= LEAST_BUDGET) or size <= self.bytes
 
 
 @contextmanager

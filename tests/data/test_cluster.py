@@ -5,23 +5,22 @@ import os
 import signal
 import socket
 import sys
+import time
 from contextlib import ExitStack, suppress
 
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import emfit
 from emfit.api import open_fit
 from emfit.data import Reading, Request
-from emfit.data.cluster import connection, local
-from emfit.data.cluster.remote import spread
-from emfit.data.cluster.shard import Recipe, share
-from emfit.data.cluster.team import Team
+from emfit.data.cluster import local, spread, workers
+from emfit.data.cluster.shard import Inputs, share
 from emfit.model.chunks import Chunk
 
 ROWS = 300_000  # three chunks
@@ -178,6 +177,54 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(starts, tmp_path, caplog):
     assert_equal_fits(run.fitted, emfit.gmm(path, **options))
 
 
+@pytest.mark.parametrize("when", ["from the start", "in mid-fit"])
+def test_workers_that_dask_pauses_and_spills_read_once_and_finish(starts, tmp_path, monkeypatch, when):
+    monkeypatch.setattr(workers, "PATIENCE", 1)
+    path, options = saved(tmp_path, regimes()), {"init": starts[emfit.gmm], **TEXTBOOK}
+    expected = emfit.gmm(path, **options)
+    settings = {"n_workers": 1, "memory_limit": "2GB", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(**settings, silence_logs=logging.ERROR) as theirs, Client(theirs, set_as_default=False) as client:
+
+        def starve(dask_worker):
+            manager = dask_worker.memory_manager
+            manager.memory_pause_fraction = manager.memory_spill_fraction = manager.memory_target_fraction = 1e-3
+
+        def pause():
+            client.run(starve)
+            while "paused" not in client.run(lambda dask_worker: dask_worker.status.name).values():
+                time.sleep(0.05)
+
+        def watch(stage, done, total=None, detail=""):
+            if stage == "Iterating" and done == 1:
+                pause()
+                path.write_text("x\n0\n")  # reading it again would fail
+
+        if when == "from the start":
+            pause()
+        with open_fit("gmm", [path], watch, scheduler=theirs.scheduler_address, **options) as run:
+            assert path.read_text() == "x\n0\n"
+            assert_equal_fits(run.fitted, expected)
+
+
+def test_workers_drop_the_data_when_a_fit_ends_or_falls_silent(cluster, client, tmp_path, monkeypatch):
+    inputs = Inputs.of([saved(tmp_path, regimes(100))], Request(), Reading(), None)
+
+    def count():
+        return sum(client.run(lambda: sum(len(shards) for shards, _ in workers._held.values())).values())
+
+    with workers.connect(cluster, None) as connected:
+        spread(inputs, connected)
+        assert count() == 2
+    assert count() == 0
+    monkeypatch.setattr(workers, "LEASE", 0.5)
+    monkeypatch.setattr(workers.Workers, "_renew_until_closed", lambda self: None)
+    with workers.connect(cluster, None) as connected:
+        remote = spread(inputs, connected)
+        while count():
+            time.sleep(0.1)
+        assert remote.collect(lambda chunks: chunks[0].rows) == [100]
+
+
 UNGUARDED = """
 import sys
 from emfit.api import open_fit
@@ -209,7 +256,7 @@ def test_a_local_cluster_is_private_and_leaves_nothing(tmp_path, ending):
 
 @pytest.fixture
 def small(tmp_path, monkeypatch):
-    monkeypatch.setattr(connection, "PATIENCE", 1)
+    monkeypatch.setattr(workers, "PATIENCE", 1)
     return saved(tmp_path, regimes(100))
 
 
@@ -239,19 +286,19 @@ def test_workers_need_the_same_emfit(cluster, client, tmp_path, found):
         client.run(lambda: setattr(sys, "path", before))
 
 
-def test_workers_need_the_same_files(client, tmp_path):
+def test_workers_need_the_same_files(cluster, tmp_path):
     path = saved(tmp_path, regimes(100))
-    recipe = Recipe.of([path], Request(), Reading(), None)
+    inputs = Inputs.of([path], Request(), Reading(), None)
     saved(tmp_path, regimes(101))
-    with pytest.raises(emfit.EmfitError, match="sees a different"):
-        spread(recipe, Team(client))
+    with workers.connect(cluster, None) as connected, pytest.raises(emfit.EmfitError, match="sees a different"):
+        spread(inputs, connected)
     path.unlink()
-    with pytest.raises(emfit.EmfitError, match="cannot read"):
-        spread(recipe, Team(client))
+    with workers.connect(cluster, None) as connected, pytest.raises(emfit.EmfitError, match="cannot read"):
+        spread(inputs, connected)
 
 
 def test_what_cannot_work_is_refused_before_a_cluster_starts(small, monkeypatch):
-    monkeypatch.delattr(connection, "local_cluster")
+    monkeypatch.delattr(workers, "local_cluster")
     for data in regimes(10), "-":
         with pytest.raises(emfit.UsageError, match="needs files"):
             emfit.gmm(data, 1, scheduler="local")

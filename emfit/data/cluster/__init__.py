@@ -1,18 +1,29 @@
-"""Fitting on a Dask cluster: the same `prepare` on each worker, and a `Dataset` that sends jobs to the chunks.
+"""Fitting on a Dask cluster: the same `prepare` on each worker, and a `Dataset` that sends jobs to the chunks."""
 
-local, node (a cluster of our own) -> connection -> team (of workers, each with a shard) -> remote (what a fit sees)
-"""
-
-from collections.abc import Iterator, Sequence
+import logging
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, TypeVar
 
-from emfit.data import Reading, Request, Source, memory_budget
-from emfit.data.cluster.remote import Remote, spread
-from emfit.data.cluster.shard import Recipe
-from emfit.errors import EmfitError
+import numpy as np
 
-__all__ = ["Remote", "prepare_on_cluster"]
+from emfit.data import Account, Prepared, Reading, Request, Source, memory_budget
+from emfit.data.cluster.shard import Inputs, Shard
+from emfit.data.spelling import appearance
+from emfit.errors import EmfitError, Notice
+from emfit.model.cells import Column
+from emfit.model.chunks import Chunk
+
+if TYPE_CHECKING:
+    from emfit.data.cluster.workers import Workers
+
+Result = TypeVar("Result")
+
+_log = logging.getLogger("emfit")
 
 
 @contextmanager
@@ -23,15 +34,119 @@ def prepare_on_cluster(
     reading: Reading,
     memory: int | str | None = None,
     threads: int | None = None,
-) -> Iterator[Remote]:
+) -> Iterator["Remote"]:
     """Have the workers read the sources. They keep the chunks until the block ends."""
     if find_spec("distributed") is None:
         raise EmfitError(
             '--scheduler needs Dask, the extra emfit[dask]. In the emfit clone, run: pip install ".[dask]"'
         )
-    from emfit.data.cluster.connection import connect
-    from emfit.data.cluster.team import Team
+    from emfit.data.cluster.workers import connect
 
-    recipe = Recipe.of(sources, request, reading, None if memory is None else memory_budget(memory))
-    with connect(scheduler, threads) as client:
-        yield spread(recipe, Team(client))
+    inputs = Inputs.of(sources, request, reading, None if memory is None else memory_budget(memory))
+    with connect(scheduler, threads) as workers:
+        yield spread(inputs, workers)
+
+
+@dataclass(frozen=True)
+class ShardReport:
+    """What a worker has found."""
+
+    columns: tuple[Column, ...]
+    label_names: tuple[str, ...]
+    account: Account
+    notices: tuple[Notice, ...]
+    has_chunks: bool
+    decisions: Hashable | None = None
+    ids: Sequence[str] = ()  # of the sequences, if other files might continue them
+
+
+class Remote:
+    """Data spread over workers: a `Dataset` that knows what `Prepared` knows."""
+
+    def __init__(self, workers: "Workers", found: Sequence[ShardReport], by_file: bool) -> None:
+        self.columns, self.label_names, self.notices = found[0].columns, found[0].label_names, found[0].notices
+        account = _joined([each.account for each in found]) if by_file else found[0].account
+        self.account = replace(account, spilled=any(each.account.spilled for each in found))
+        self._workers, self._filled = workers, [at for at, each in enumerate(found) if each.has_chunks]
+        # The rows that come before each shard's files.
+        self._before = [0, *accumulate(each.account.rows * by_file for each in found[:-1])]
+
+    def collect(self, job: Callable[[Sequence[Chunk]], Result]) -> list[Result]:
+        before = self._before
+        return self._workers.ask(lambda shard: shard.data(before[shard.number]).collect(job)[0], self._filled)
+
+    def locate(self, position: int) -> str:
+        return self._look_up(position, Prepared.locate)
+
+    def cell(self, position: int, column: str) -> str:
+        return self._look_up(position, lambda read, position: read.cell(position, column))
+
+    def _look_up(self, position: int, question: Callable[[Prepared, int], str]) -> str:
+        at = bisect_right(self._before, position) - 1
+        position -= self._before[at]
+        return self._workers.ask(lambda shard: question(shard.read, position), [at])[0]
+
+
+def spread(inputs: Inputs, workers: "Workers") -> Remote:
+    """Each worker reads some of the files, if that is sure to come to the same as reading them together.
+
+    Otherwise each reads everything, just as one machine would, and keeps a share.
+    """
+    count = len(workers.addresses)
+    if 1 < count <= len(inputs.files) and (found := _read_by_file(inputs, workers)):
+        _log.info("%d workers each read and keep some of the files.", count)
+        return Remote(workers, found, by_file=True)
+    workers.assign([Shard(inputs, number, count) for number in range(count)])
+    found = workers.ask(_report, range(count))
+    filled = sum(each.has_chunks for each in found)
+    _log.info("Each worker read all the data, and %d of %d kept a share.", filled, count)
+    return Remote(workers, found, by_file=False)
+
+
+def _read_by_file(inputs: Inputs, workers: "Workers") -> list[ShardReport] | None:
+    # The files of a folder share their IDs, so one that comes twice is one sequence.
+    shares_ids = inputs.reading.id is not None and len(inputs.sources) < len(inputs.files)
+    if shares_ids and inputs.reading.transform:  # which may drop a sequence of one row, and its ID with it
+        return None
+    runs = _even_runs([stamp[0] if stamp else 0 for _, stamp in inputs.files], len(workers.addresses))
+    workers.assign([Shard(inputs.some(run), number) for number, run in enumerate(runs)])
+
+    def attempt(shard: Shard) -> ShardReport | None:
+        try:
+            read = shard.read
+        except EmfitError:  # the other files may mend the fault, or hold an earlier one
+            return None
+        return replace(_report(shard), decisions=read.decisions, ids=read.sequence_names if shares_ids else ())
+
+    found = list(filter(None, workers.ask(attempt, range(len(runs)))))
+    decisions, ids = {each.decisions for each in found}, [appearance(name) for each in found for name in each.ids]
+    agree = len(found) == len(runs) and len(decisions) == 1 and None not in decisions
+    agree = agree and not any(each.notices for each in found)  # whose figures would be of some files only
+    return found if agree and len(set(ids)) == len(ids) else None
+
+
+def _even_runs(sizes: Sequence[int], count: int) -> list[slice]:
+    """Cut into `count` runs of about equal total, none empty."""
+    totals, edges = np.cumsum([0, *sizes]), [0]
+    for run in range(1, count):
+        nearest = int(np.abs(totals - totals[-1] * run / count).argmin())
+        edges.append(min(max(nearest, edges[-1] + 1), len(sizes) - count + run))
+    return [slice(*pair) for pair in pairwise([*edges, len(sizes)])]
+
+
+def _report(shard: Shard) -> ShardReport:
+    read = shard.read
+    return ShardReport(read.columns, read.label_names, read.account, read.notices, bool(read.chunks))
+
+
+def _joined(accounts: Sequence[Account]) -> Account:
+    first = accounts[0]
+    return replace(
+        first,
+        names=tuple(name for each in accounts for name in each.names),
+        rows=sum(each.rows for each in accounts),
+        sequences=first.sequences and sum(each.sequences or 0 for each in accounts),
+        missing=sum(each.missing for each in accounts),
+        counts=tuple(name for name in first.counts if all(name in each.counts for each in accounts)),
+        notes=tuple(note for each in accounts for note in each.notes),
+    )

@@ -1,7 +1,6 @@
-"""A worker's part of the data, and the recipe from which any worker can read it."""
+"""A worker's part of the data, and the inputs from which any worker can read it."""
 
 import os
-import pickle
 import weakref
 import zlib
 from collections.abc import Iterator, Sequence
@@ -9,7 +8,6 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +16,6 @@ from emfit.data.sources import STDIN, open_sources
 from emfit.data.store import ArrayStore, Budget, ChunkStore
 from emfit.errors import EmfitError, UsageError
 from emfit.model.chunks import Chunk, Dataset, Local, Mapped
-from emfit.parallel import threads
 
 Stamp = tuple[int, int]  # a file's size, and a checksum of how it begins
 
@@ -32,7 +29,7 @@ def _stamp(path: Path) -> Stamp | None:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Inputs:
     sources: tuple[str, ...]
     files: tuple[tuple[str, Stamp | None], ...]  # with folders expanded, as the user's machine sees them
     folder: Path  # that relative paths start from
@@ -41,7 +38,7 @@ class Recipe:
     memory: int | None
 
     @classmethod
-    def of(cls, sources: Sequence[Source], request: Request, reading: Reading, memory: int | None) -> "Recipe":
+    def of(cls, sources: Sequence[Source], request: Request, reading: Reading, memory: int | None) -> "Inputs":
         paths = [os.fspath(source) for source in sources if isinstance(source, str | os.PathLike)]
         if len(paths) < len(sources) or any(map(_is_stream, paths)):
             raise UsageError(
@@ -54,7 +51,7 @@ class Recipe:
                 open_sources(sources, request, reading, stack)  # says what is wrong
         return cls(tuple(paths), files, Path.cwd(), request, reading, memory)
 
-    def some(self, files: slice) -> "Recipe":
+    def some(self, files: slice) -> "Inputs":
         return replace(self, sources=tuple(name for name, _ in self.files[files]), files=self.files[files])
 
     def paths_here(self, worker: str) -> Sequence[str]:
@@ -79,51 +76,38 @@ def _is_stream(name: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Shard:
-    """Share `number` of `shares` of a recipe's rows. It is read on first use, and is pickled without its data."""
+    """Share `number` of `shares` of the inputs' rows. It is read on first use."""
 
-    recipe: Recipe
+    inputs: Inputs
     number: int = 0
     shares: int = 1
+    worker: str = ""  # the address of the one that holds it
     _placed: dict[int, list[Chunk]] = field(default_factory=dict)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Shard, (self.recipe, self.number, self.shares)
-
-    def __call__(self, job: bytes) -> Any:
-        with threads(_worker().state.nthreads):
-            return pickle.loads(job)(self)
 
     @cached_property
     def read(self) -> Prepared:
-        """All that is known of the recipe's rows, with only this share's chunks."""
-        recipe, worker, kept = self.recipe, _worker(), ExitStack()
+        """All that is known of the inputs' rows, with only this share's chunks."""
+        inputs, memory, kept = self.inputs, self.inputs.memory, ExitStack()
         weakref.finalize(self, kept.close)
-        memory = recipe.memory or (worker.memory_manager.memory_limit or 0) // 2 or None
-        reading = prepare(recipe.paths_here(worker.address), recipe.request, recipe.reading, memory)
+        reading = prepare(inputs.paths_here(self.worker), inputs.request, inputs.reading, memory)
         if self.shares == 1:
             return kept.enter_context(reading)
         with reading as whole:
             arrays = kept.enter_context(closing(ArrayStore(Budget(memory))))
             store = ChunkStore(whole.account.columns, arrays)
-            for chunk in share(whole.chunks, self.number, self.shares, recipe.request.sequential):
+            for chunk in share(whole.chunks, self.number, self.shares, inputs.request.sequential):
                 store.append(chunk)
         account = replace(whole.account, spilled=arrays.spilled)
         return replace(whole, chunks=store if arrays.spilled else list(store), account=account)
 
     def data(self, before: int) -> Dataset:
-        """Placed in the whole data, where `before` rows precede the recipe's."""
+        """Placed in the whole data, where `before` rows precede the inputs'."""
         chunks = self.read.chunks
         if isinstance(chunks, ChunkStore):
             return Mapped(Local(chunks), lambda chunk: replace(chunk, offset=before + chunk.offset))
         if before not in self._placed:  # kept, because a chunk in memory remembers work done on it
             self._placed[before] = [replace(chunk, offset=before + chunk.offset) for chunk in chunks]
         return Local(self._placed[before])
-
-
-def _worker() -> Any:
-    from distributed import get_worker
-
-    return get_worker()
 
 
 def share(chunks: Sequence[Chunk], number: int, shares: int, sequential: bool) -> Iterator[Chunk]:
