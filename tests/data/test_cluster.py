@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 import emfit
 from emfit.api import open_fit
-from emfit.data import Reading, Request
-from emfit.data.cluster import local, spread, workers
+from emfit.data import Reading, Request, Wanted, prepare
+from emfit.data.cluster import local, prepare_on_cluster, spread, workers
 from emfit.data.cluster.shard import Inputs, share
 from emfit.model.chunks import Chunk
 
@@ -123,6 +123,31 @@ def test_files_are_read_by_their_own_workers(same, tmp_path, memory):
 def test_an_id_in_two_files_of_a_folder_is_one_sequence(same, starts, tmp_path, second, how):
     folder = saved(tmp_path, regimes(2000).assign(track="a"), regimes(2025).assign(track=second))
     same(emfit.hmm, folder, how, init=starts[emfit.hmm], id="track", **TEXTBOOK)
+
+
+@pytest.mark.parametrize("lengths", [[ROWS], [500, 700], [2, 700]], ids=["shared out", "by file", "one too short"])
+def test_lags_and_given_columns_are_those_of_one_machine(cluster, tmp_path, lengths):
+    frames = [
+        regimes(rows).assign(z=np.cos(np.arange(rows)), track=[f"{n}-{i * 3 // rows}" for i in range(rows)])
+        for n, rows in enumerate(lengths)
+    ]
+    request = Request(columns=(Wanted("x", "number"),), given=(Wanted("z", "number"),), unit="sequence")
+    asked = [saved(tmp_path, *frames)], request, Reading(id="track")
+    with prepare(*asked) as plain, prepare_on_cluster(cluster, *asked) as remote:
+        alone, together = plain.lagged(["x"], 2), remote.lagged(["x"], 2)
+        chunks = [chunk for part in together.collect(list) for chunk in part]
+        assert np.array_equal(*(np.hstack([c.by_row(c.values) for c in each]) for each in (chunks, alone.chunks)))
+        assert [chunk.offset for chunk in chunks] == [0, *np.cumsum([chunk.rows for chunk in chunks[:-1]])]
+        assert (together.given, together.account.lines()) == (alone.given, alone.account.lines())
+        assert [together.locate(row) for row in (0, 600)] == [alone.locate(row) for row in (0, 600)]
+        assert sum(remote.collect(lambda chunks: sum(chunk.rows for chunk in chunks))) == sum(lengths)
+
+
+def test_groups_stay_whole(cluster, tmp_path):
+    path = saved(tmp_path, regimes().assign(subject=np.arange(ROWS) % 3000))
+    with prepare_on_cluster(cluster, [path], Request(unit="group"), Reading(id="subject")) as remote:
+        sizes = remote.collect(lambda chunks: {n for c in chunks for n in np.diff([0, *c.starts[1:], c.rows])})
+    assert sizes == [{100}, {100}]
 
 
 def test_symbols_come_from_all_the_files(same, tmp_path):

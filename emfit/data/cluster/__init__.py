@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, TypeVar
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from emfit.data import Account, Prepared, Reading, Request, Source, memory_budget
-from emfit.data.cluster.shard import Inputs, Shard
+from emfit.data.cluster.shard import NO_LAGS, Inputs, Lags, Shard
 from emfit.data.spelling import appearance
 from emfit.errors import EmfitError, Notice
 from emfit.model.cells import Column
@@ -52,6 +53,7 @@ class ShardReport:
     """What a worker has found."""
 
     columns: tuple[Column, ...]
+    given: tuple[Column, ...]
     label_names: tuple[str, ...]
     account: Account
     notices: tuple[Notice, ...]
@@ -63,7 +65,8 @@ class ShardReport:
 class Remote:
     """Data spread over workers: a `Dataset` that knows what `Prepared` knows."""
 
-    def __init__(self, workers: "Workers", found: Sequence[ShardReport], by_file: bool) -> None:
+    def __init__(self, workers: "Workers", found: Sequence[ShardReport], by_file: bool, lags: Lags = NO_LAGS) -> None:
+        self.given, self._found, self._by_file, self._lags = found[0].given, found, by_file, lags
         self.columns, self.label_names, self.notices = found[0].columns, found[0].label_names, found[0].notices
         account = _joined([each.account for each in found]) if by_file else found[0].account
         self.account = replace(account, spilled=any(each.account.spilled for each in found))
@@ -72,8 +75,27 @@ class Remote:
         self._before = [0, *accumulate(each.account.rows * by_file for each in found[:-1])]
 
     def collect(self, job: Callable[[Sequence[Chunk]], Result]) -> list[Result]:
-        before = self._before
-        return self._workers.ask(lambda shard: shard.data(before[shard.number]).collect(job)[0], self._filled)
+        before, lags = self._before, self._lags
+        return self._workers.ask(lambda shard: shard.data(lags, before[shard.number]).collect(job)[0], self._filled)
+
+    def lagged(self, columns: Sequence[str], p: int) -> "Remote":
+        lags, everyone = (tuple(columns), p), range(len(self._found))
+        if not p:
+            return self
+
+        def attempt(shard: Shard) -> ShardReport | None:
+            try:
+                return _report(shard, lags)
+            except EmfitError:  # its sequences are all too short, which those of other files need not be
+                return None
+
+        reports = self._workers.ask(attempt, everyone)
+        some = next(filter(None, reports), None) or self._workers.ask(partial(_report, lags=lags), [0])[0]
+        found = [
+            report or replace(some, account=replace(before.account, rows=0, sequences=0, missing=0), has_chunks=False)
+            for report, before in zip(reports, self._found, strict=True)
+        ]
+        return Remote(self._workers, found, self._by_file, lags)
 
     def locate(self, position: int) -> str:
         return self._look_up(position, Prepared.locate)
@@ -83,8 +105,8 @@ class Remote:
 
     def _look_up(self, position: int, question: Callable[[Prepared, int], str]) -> str:
         at = bisect_right(self._before, position) - 1
-        position -= self._before[at]
-        return self._workers.ask(lambda shard: question(shard.read, position), [at])[0]
+        position, lags = position - self._before[at], self._lags
+        return self._workers.ask(lambda shard: question(shard.read(lags), position), [at])[0]
 
 
 def spread(inputs: Inputs, workers: "Workers") -> Remote:
@@ -113,7 +135,7 @@ def _read_by_file(inputs: Inputs, workers: "Workers") -> list[ShardReport] | Non
 
     def attempt(shard: Shard) -> ShardReport | None:
         try:
-            read = shard.read
+            read = shard.read()
         except EmfitError:  # the other files may mend the fault, or hold an earlier one
             return None
         return replace(_report(shard), decisions=read.decisions, ids=read.sequence_names if shares_ids else ())
@@ -134,9 +156,9 @@ def _even_runs(sizes: Sequence[int], count: int) -> list[slice]:
     return [slice(*pair) for pair in pairwise([*edges, len(sizes)])]
 
 
-def _report(shard: Shard) -> ShardReport:
-    read = shard.read
-    return ShardReport(read.columns, read.label_names, read.account, read.notices, bool(read.chunks))
+def _report(shard: Shard, lags: Lags = NO_LAGS) -> ShardReport:
+    read = shard.read(lags)
+    return ShardReport(read.columns, read.given, read.label_names, read.account, read.notices, bool(read.chunks))
 
 
 def _joined(accounts: Sequence[Account]) -> Account:
@@ -145,7 +167,7 @@ def _joined(accounts: Sequence[Account]) -> Account:
         first,
         names=tuple(name for each in accounts for name in each.names),
         rows=sum(each.rows for each in accounts),
-        sequences=first.sequences and sum(each.sequences or 0 for each in accounts),
+        sequences=None if first.sequences is None else sum(each.sequences or 0 for each in accounts),
         missing=sum(each.missing for each in accounts),
         counts=tuple(name for name in first.counts if all(name in each.counts for each in accounts)),
         notes=tuple(note for each in accounts for note in each.notes),

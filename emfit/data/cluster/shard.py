@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +17,8 @@ from emfit.errors import EmfitError, UsageError
 from emfit.model.chunks import Chunk, Dataset, Local, Mapped
 
 Stamp = tuple[int, int]  # a file's size, and a checksum of how it begins
+Lags = tuple[tuple[str, ...], int]  # as `Prepared.lagged` takes them
+NO_LAGS: Lags = (), 0
 
 
 def _stamp(path: Path) -> Stamp | None:
@@ -82,36 +83,46 @@ class Shard:
     number: int = 0
     shares: int = 1
     worker: str = ""  # the address of the one that holds it
-    _placed: dict[int, list[Chunk]] = field(default_factory=dict)
+    _read: dict[Lags, Prepared] = field(default_factory=dict, init=False)
+    _placed: dict[tuple[Lags, int], list[Chunk]] = field(default_factory=dict, init=False)
 
-    @cached_property
-    def read(self) -> Prepared:
+    def read(self, lags: Lags = NO_LAGS) -> Prepared:
         """All that is known of the inputs' rows, with only this share's chunks."""
-        inputs, memory, kept = self.inputs, self.inputs.memory, ExitStack()
+        if lags not in self._read:
+            self._read[lags] = (
+                self.read().lagged(*lags) if lags != NO_LAGS and self.shares == 1 else self._prepare(lags)
+            )
+        return self._read[lags]
+
+    def _prepare(self, lags: Lags) -> Prepared:
+        inputs, kept = self.inputs, ExitStack()
         weakref.finalize(self, kept.close)
-        reading = prepare(inputs.paths_here(self.worker), inputs.request, inputs.reading, memory)
+        reading = prepare(inputs.paths_here(self.worker), inputs.request, inputs.reading, inputs.memory)
         if self.shares == 1:
             return kept.enter_context(reading)
-        with reading as whole:
-            arrays = kept.enter_context(closing(ArrayStore(Budget(memory))))
-            store = ChunkStore(whole.account.columns, arrays)
+        with reading as read:
+            whole, arrays = read.lagged(*lags), kept.enter_context(closing(ArrayStore(Budget(inputs.memory))))
+            store = ChunkStore(whole.chunks[0].columns, arrays)
             for chunk in share(whole.chunks, self.number, self.shares, inputs.request.sequential):
                 store.append(chunk)
         account = replace(whole.account, spilled=arrays.spilled)
         return replace(whole, chunks=store if arrays.spilled else list(store), account=account)
 
-    def data(self, before: int) -> Dataset:
+    def data(self, lags: Lags, before: int) -> Dataset:
         """Placed in the whole data, where `before` rows precede the inputs'."""
-        chunks = self.read.chunks
+        chunks = self.read(lags).chunks
         if isinstance(chunks, ChunkStore):
             return Mapped(Local(chunks), lambda chunk: replace(chunk, offset=before + chunk.offset))
-        if before not in self._placed:  # kept, because a chunk in memory remembers work done on it
-            self._placed[before] = [replace(chunk, offset=before + chunk.offset) for chunk in chunks]
-        return Local(self._placed[before])
+        if (lags, before) not in self._placed:  # kept, because a chunk in memory remembers work done on it
+            self._placed[lags, before] = [replace(chunk, offset=before + chunk.offset) for chunk in chunks]
+        return Local(self._placed[lags, before])
 
 
 def share(chunks: Sequence[Chunk], number: int, shares: int, sequential: bool) -> Iterator[Chunk]:
-    """One of some even runs of rows, cut between chunks or else between sequences. A run may be empty."""
+    """One of some even runs of rows, cut between chunks or else between sequences. A run may be empty.
+
+    A group is never cut, since it lies within one chunk.
+    """
     rows = chunks[-1].offset + chunks[-1].rows
     between = sequential and len(chunks) > 1  # the search takes a lone chunk whole
     cuts = np.concatenate(
