@@ -22,7 +22,7 @@ class Case:
             values = np.ascontiguousarray(self.x[first : first + step].T, dtype=float)
             weights = None if self.weights is None else self.weights[first : first + step]
             starts = np.zeros(int(first == 0), dtype=np.int64)
-            self.chunks.append(Chunk(self.model.columns, values, weights, starts=starts, offset=first).collapsed())
+            self.chunks.append(Chunk(self.model.columns, values, weights, starts=starts, offset=first).merged())
 
     def iterate(self):
         """One E-step and one M-step."""

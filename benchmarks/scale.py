@@ -18,8 +18,8 @@ import psutil
 import pyarrow as pa
 from pyarrow import csv
 
-from emfit.api import open_fit
 from emfit.data.cluster.local import local_cluster
+from emfit.fitting.fit import open_fit
 
 MEANS = np.array([[0, 0], [6, 0], [0, 6], [6, 6], [12, 3]])
 BLOCK = 1_000_000

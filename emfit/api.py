@@ -1,7 +1,6 @@
 """The Python interface: four ways to fit, and a fitted model put to work. The commands are a thin layer over it."""
 
 import os
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
@@ -16,14 +15,10 @@ from emfit.arrays import Floats, Ints
 from emfit.atomic import atomic_write, check_model_path
 from emfit.data import Reading, Source
 from emfit.errors import UsageError, suggestion
-from emfit.fitting.options import Options, Task, component_range, family_options, names
-from emfit.fitting.outcome import Outcome
-from emfit.fitting.pipeline import fitting
-from emfit.fitting.tasks import TASKS
+from emfit.fitting.fit import open_fit
+from emfit.modelfile import reading
 from emfit.modelfile.fitted import Fitted
-from emfit.modelfile.reading import from_dict, read_model, to_json
 from emfit.parallel import threads
-from emfit.progress import Progress, silent
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,7 +40,7 @@ class Fit(Fitted):
         return cls(**{each.name: getattr(fitted, each.name) for each in fields(Fitted)})
 
     def __repr__(self) -> str:
-        blocks = "; ".join(f"{block.name}: {', '.join(block.columns)}" for block in self.model.blocks)
+        blocks = "; ".join(f"{block.base.name}: {', '.join(block.columns)}" for block in self.model.blocks)
         facts = [f"k={self.k}", blocks if len(blocks) < 100 else f"{len(self.columns)} columns"]
         facts += [f"{name}={self.report[name]:.2f}" for name in ("log_likelihood", "bic") if name in self.report]
         facts += [f"warning: {code}" for code in dict.fromkeys(notice.code for notice in self.warnings)]
@@ -57,7 +52,7 @@ class Fit(Fitted):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.model.columns
+        return self.model.variables
 
     @property
     def parameters(self) -> dict[str, Floats]:
@@ -116,7 +111,7 @@ class Fit(Fitted):
     def predict_proba(self, data: Source, method: str | None = None, **options: Any) -> Floats:
         """Rows × k chances. What a row lacks of 1 is its chance of being noise."""
         predict.check_method(self.model, method)
-        if self.model.latent.sequential and method != "filtered":
+        if self.model.latent.unit == "sequence" and method != "filtered":
             method = "smoothed"  # the same chances as beside a Viterbi path, without the path
         with self._on(data, options) as applied:
             return np.ascontiguousarray(gathered(applied, predict.decoded(applied, method))[1:].T)
@@ -164,7 +159,7 @@ class Fit(Fitted):
         """Write the model file, whole or not at all."""
         check_model_path(path)
         with atomic_write(path) as file:
-            file.write(to_json(self).encode())
+            file.write(reading.to_json(self).encode())
 
     def _on(self, data: Source, options: dict[str, Any], weights: str | None = None) -> AbstractContextManager[Applied]:
         return _opened(*matched(self, data), options, weights)
@@ -172,15 +167,13 @@ class Fit(Fitted):
 
 def load(path: str | os.PathLike[str] | dict[str, Any]) -> Fit:
     """Read a model file, or what `to_dict` gave."""
-    if not isinstance(path, str | os.PathLike | dict):
-        raise UsageError(f"A model is given as a path or a dict, not as a {type(path).__name__}.")
-    return Fit.of(from_dict(path) if isinstance(path, dict) else read_model(path))
+    return Fit.of(reading.load(path))
 
 
 def _opened(
     fitted: Fitted, sources: list[Source], options: dict[str, Any], weights: str | None = None
 ) -> AbstractContextManager[Applied]:
-    resources = {name: options.get(name) for name in _RESOURCES}
+    resources: dict[str, Any] = {name: options.get(name) for name in _RESOURCES}
     return applying(fitted, sources, _reading(options), weights=weights, **resources)
 
 
@@ -212,60 +205,5 @@ def mix(data: Source, k: int | str | range | None = None, **options: Any) -> Fit
 
 
 def _fit(command: str, data: Source, **keywords: Any) -> Fit:
-    with open_fit(command, sources_of(data, TASKS[command].latent.sequential), **keywords) as outcome:
-        return Fit.of(outcome.fitted)
-
-
-def open_fit(
-    command: str, sources: Sequence[Source], progress: Progress = silent, **keywords: Any
-) -> AbstractContextManager[Outcome]:
-    """A fit together with its data, which stays open inside the `with`."""
-    task = TASKS[command]
-    return fitting(task, sources, _options(task, keywords), progress)
-
-
-def _options(task: Task, keywords: dict[str, Any]) -> Options:
-    given = {name: value for name, value in keywords.items() if value is not None}
-    if task.latent.sequential and "states" in given and given.setdefault("k", given["states"]) != given.pop("states"):
-        raise UsageError("k and states are the same thing. Give one.")
-    if given.pop("no_accelerate", False):
-        given["accelerate"] = False
-    reading = [each.name for each in fields(Reading)]
-    known = {*reading, *(each.name for each in fields(Options))} - {"reading", *task.refuses}
-    for name in given.keys() - known:
-        raise UsageError(f"{task.name} has no option {name!r}. {suggestion(name, sorted(known))}")
-    for name in given.keys() & _CONVERTERS.keys():
-        given[name] = _CONVERTERS[name](given[name])
-    if isinstance(given.get("init"), tuple) and not task.tosses:
-        raise UsageError("--init takes a model file here. Three numbers are a start for `emfit coin`.")
-    return Options(reading=Reading(**{name: given.pop(name) for name in reading if name in given}), **given)
-
-
-def _start(init: Any) -> Fitted | tuple[float, ...]:
-    if isinstance(init, Fitted):
-        return init
-    if isinstance(init, str | list | tuple):
-        try:
-            return tuple(map(float, init.split(",") if isinstance(init, str) else init))
-        except ValueError:
-            pass  # a file name
-    return load(init)
-
-
-def _trials(trials: Any) -> str | int:
-    if isinstance(trials, str) and not trials.lstrip("-").isdecimal():
-        return trials
-    if not 1 <= int(trials) == float(trials) < 2**53:
-        raise UsageError(f"--trials must be a column, or a whole number from 1 up, not {trials!r}.")
-    return int(trials)
-
-
-_CONVERTERS: dict[str, Any] = {
-    "k": component_range,
-    "family": family_options,
-    "columns": names,
-    "exclude": names,
-    "fix": names,
-    "init": _start,
-    "trials": _trials,
-}
+    with open_fit(command, sources_of(data, sequential=command == "hmm"), **keywords) as result:
+        return Fit.of(result.fitted)

@@ -1,20 +1,40 @@
-"""The EM loop. It knows no model and prints nothing.
+"""The EM loop and its acceleration. It knows no model and prints nothing.
 
 A log-likelihood may be an array, one for each of a batch of models. The batch runs until all have converged.
 """
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
-from emfit.arrays import Bools, Floats
-
-P = TypeVar("P")
+from emfit.arrays import Bools, Floats, ratio
 
 DEFAULT_TOLERANCE = 1e-6
+PASSES = 3  # over the data, in one accelerated iteration
 _ROUNDING = 4 * np.finfo(float).eps  # of a log-likelihood, as a share of it
+_HALVINGS = 10  # of a step that overshoots; if it still does, the run is at the top to within rounding
+_GROWTH = 4.0  # of the longest leap allowed, after one that succeeds
+_MEMORY, _FIRST_REMEMBERING = 6, 5  # iterations
+
+
+class Parameters(Protocol):
+    def map(self, function: Callable[..., Floats], *others: Self) -> Self:
+        """Apply a function to each array, beside the same array of the others."""
+
+    def coordinates(self) -> Floats:
+        """Those that are free, as one vector without constraints."""
+
+    def scales(self) -> Floats:
+        """An ordinary step in each coordinate."""
+
+    def at(self, coordinates: Floats) -> Self:
+        """With other coordinates."""
+
+
+P = TypeVar("P", bound=Parameters)
 
 
 @dataclass(frozen=True)
@@ -25,6 +45,7 @@ class Point(Generic[P]):
     log_likelihood: Floats
     sizes: Floats  # the E-step's expected number of rows in each component
     successor: P  # the M-step's answer
+    exact: bool = True  # whether that is sure to be no worse
 
 
 Evaluate = Callable[[P], Point[P]]
@@ -40,7 +61,16 @@ class Run(Generic[P]):
 
 
 def textbook(evaluate: Evaluate[P], point: Point[P]) -> Point[P]:
-    return evaluate(point.successor)
+    """One EM step. Where a Newton step overshoots it is halved, so that a fall is never taken for convergence."""
+    after = evaluate(point.successor)
+    if point.exact:
+        return after
+    least = point.log_likelihood - 1e3 * _ROUNDING * np.abs(point.log_likelihood)
+    for _ in range(_HALVINGS):
+        if not (fell := np.isfinite(least) & ~(after.log_likelihood >= least)).any():
+            return after
+        after = _choose(fell, evaluate(point.parameters.map(lambda a, b: (a + b) / 2, after.parameters)), after)
+    return _choose(~(after.log_likelihood >= least), point, after)
 
 
 def run(
@@ -86,3 +116,75 @@ def remaining_gain(trace: Sequence[Floats]) -> Floats:
         estimates = np.where(gain < before, gain * before / (before - gain), np.inf)
         rising = gain > _ROUNDING * np.abs(marks[0])
     return np.where(rising[0] | rising[2], np.where(rising, estimates, 0.0).max(axis=0), 0.0)
+
+
+class Squarem(Generic[P]):
+    """SQUAREM (Varadhan and Roland 2008): extrapolate two EM steps, and keep the result only if it is better.
+
+    One step length suits one slow direction. A run that is still going after a few iterations usually has several,
+    so it then leaps by the differences of its last iterations together (Zhou, Alexander and Lange 2011).
+    It learns how far each model of the batch may safely leap.
+    """
+
+    def __init__(self) -> None:
+        self.limit: Floats = np.array(_GROWTH)
+        self.differences: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
+
+    def __call__(self, evaluate: Evaluate[P], point: Point[P]) -> Point[P]:
+        plain = textbook(evaluate, point)
+        origin, once, twice = (each.coordinates() for each in (point.parameters, plain.parameters, plain.successor))
+        # A leap may leave the covariance structure or land somewhere absurd. An EM step mends the first,
+        # and the comparison rejects the second.
+        with np.errstate(all="ignore"):
+            target, length = self._leap(origin, once, twice, point.parameters.scales())
+            landed = evaluate(evaluate(point.parameters.at(target)).successor)
+        better = landed.log_likelihood >= plain.log_likelihood
+        grown = np.where(length >= self.limit, _GROWTH * self.limit, self.limit)
+        self.limit = np.where(better, grown, np.maximum(length / _GROWTH, 1.0))
+        return _choose(better, landed, plain)
+
+    def _leap(self, origin: Floats, once: Floats, twice: Floats, scales: Floats) -> tuple[Floats, Floats]:
+        """Where to leap to, and how many EM steps that is worth."""
+        first, second = once - origin, (twice - once) - (once - origin)
+        self.differences.append((first, second))
+        pace = _norm(first / scales)
+        length = np.clip(ratio(pace, _norm(second / scales), 1.0), 1.0, self.limit)
+        target = origin + length[..., None] * (2 * first + length[..., None] * second)
+        if len(self.differences) < _FIRST_REMEMBERING:
+            return target, length
+        ahead = self._to_fixed_point(twice - once, scales)
+        steps = ratio(_norm(ahead / scales), pace)
+        onward = np.vecdot(ahead / scales, first / scales) > 0  # or else the fixed point is a saddle behind us
+        reach = np.minimum(steps, self.limit)
+        remembered = twice + ahead * ratio(reach, steps)[..., None]
+        return np.where(onward[..., None], remembered, target), np.where(onward, reach, length)
+
+    def _to_fixed_point(self, step: Floats, scales: Floats) -> Floats:
+        """The way from the end of an EM step to where steps vanish, were EM linear as in the remembered differences."""
+        firsts, seconds = (np.stack(each, axis=-2) for each in zip(*self.differences, strict=True))
+        scaled = seconds / scales[..., None, :]
+        sizes = _norm(scaled)[..., None] + 1e-100
+        scaled /= sizes
+        gram = scaled @ scaled.mT + 1e-12 * np.eye(len(self.differences))
+        amounts = np.linalg.solve(gram, scaled @ (-step / scales)[..., None]) / sizes
+        return np.asarray((amounts * (firsts + seconds)).sum(axis=-2))
+
+
+def _norm(vectors: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.vecdot(vectors, vectors)))
+
+
+def _choose(where: Bools, first: Point[P], second: Point[P]) -> Point[P]:
+    if where.all() or not where.any():
+        return first if where.all() else second
+
+    def choose(a: Floats, b: Floats) -> Floats:
+        return np.where(where.reshape(where.shape + (1,) * (a.ndim - where.ndim)), a, b)
+
+    return Point(
+        first.parameters.map(choose, second.parameters),
+        choose(first.log_likelihood, second.log_likelihood),
+        choose(first.sizes, second.sizes),
+        first.successor.map(choose, second.successor),
+        first.exact,
+    )

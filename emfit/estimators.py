@@ -11,11 +11,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from emfit.api import Fit, open_fit
+from emfit.api import Fit
 from emfit.apply.frames import as_pandas, is_frame
 from emfit.arrays import Floats, Ints
 from emfit.data.formats.base import column_names
 from emfit.errors import EmfitError, UsageError, suggestion
+from emfit.fitting.fit import open_fit
 
 _EXTRA = "emfit: given beside X"  # the name of the column that carries weights or sequence numbers
 _OPTIONS = {"n_components": "k", "covariance_type": "covariance", "n_init": "starts", "random_state": "seed"}

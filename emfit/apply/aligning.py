@@ -20,7 +20,7 @@ Fetch = Callable[[Ints], Floats]
 def beside_input(applied: Applied, results: Iterable[Floats]) -> Iterator[tuple[Table, Floats]]:
     """Blocks of the input as typed, each with its figures × rows. A row that the model did not see has NaN."""
     read, results = applied.read, iter(results)
-    numeric = {read.spelled[column.name] for column in read.columns if column.symbols is None}
+    numeric = {read.spelled[column.name] for column in (*read.columns, *read.given) if column.symbols is None}
     first = next(results)
     with ExitStack() as stack:
         results = chain([first], results)

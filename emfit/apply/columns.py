@@ -29,7 +29,7 @@ def blocks_by_column(model: Model) -> dict[str, Family]:
 
 
 def symbols_of(block: Family) -> tuple[str, ...]:
-    return getattr(block, "symbols", ())
+    return getattr(block.base, "symbols", ())
 
 
 def table_of(columns: Iterable[Named], beside: Table | None = None) -> Table:

@@ -23,8 +23,6 @@ from emfit.apply.units import Units, exponential_spreads
 from emfit.arrays import Floats, Ints
 from emfit.data import arrow
 from emfit.errors import check_whole
-from emfit.model.cells import Cells
-from emfit.model.families.base.family import Family
 from emfit.model.model import Model
 
 _TAILS = {"low": 0.025, "high": 0.975}
@@ -41,12 +39,11 @@ def forecast_rows(applied: Applied, steps: int) -> Iterator[Table]:
     model, units, names = applied.model, Units(applied.transform), arrow.strings(applied.read.sequence_names)
     transitions = chain_of(model, "forecast").transitions
     size = block_rows(model.k + sum(len(symbols_of(block) or block.columns) for block in model.blocks))
-    owners = blocks_by_column(model)
     first = 0
     for ends in _final_chances(applied):
         for sequences, ahead, chances in _projected(ends, transitions, steps, size):
             which = [(applied.reading.id or "sequence", arrow.take(names, first + sequences))] * (len(names) > 1)
-            values = [each for name, block in owners.items() for each in _outlook(block, name, chances, units)]
+            values = [each for name in model.variables for each in _outlook(model, name, chances, units)]
             yield table_of([*which, ("step", whole_numbers(ahead)), *chance_columns(chances), *values])
         first += len(ends)
 
@@ -78,25 +75,24 @@ def _projected(ends: Floats, transitions: Floats, steps: int, size: int) -> Iter
             latest = path[:, -1]
 
 
-def _outlook(block: Family, name: str, chances: Floats, units: Units) -> Iterator[Named]:
-    if symbols := symbols_of(block):
-        emitted = np.exp(block.log_density(Cells(np.arange(len(symbols), dtype=float)[None])))
-        yield from zip((f"{name}_{symbol}" for symbol in symbols), map(numbers, emitted.T @ chances), strict=True)
+def _outlook(model: Model, name: str, chances: Floats, units: Units) -> Iterator[Named]:
+    if (block := blocks_by_column(model).get(name)) is None:
+        typical = numbers(np.full(chances.shape[1], float(model.typical_given[name])))
+        yield from ((f"{name}_{figure}", typical) for figure in ("mean", *_TAILS))
         return
-    column = block.columns.index(name)
-    yield f"{units.name(name)}_mean", numbers(_mean(block, column, chances, units))
-    for end, level in _TAILS.items():
-        yield f"{units.name(name)}_{end}", numbers(units.values(_quantiles(block.marginal(column), chances, level)))
-
-
-def _mean(block: Family, column: int, chances: Floats, units: Units) -> Floats:
-    assert block.centres is not None
-    centres = block.centres[:, column]
+    predictive, column = block.predictive(), block.columns.index(name)
+    if symbols := symbols_of(block):
+        emitted = predictive.means[..., 0].T @ chances
+        yield from zip((f"{name}_{symbol}" for symbol in symbols), map(numbers, emitted), strict=True)
+        return
+    marginal, mean = predictive.marginal(column), predictive.expected(chances)[column]
     if units.curved:
-        centres = units.mean(centres, exponential_spreads(block.marginal(column), centres))
-    elif len(block.columns) == 1:  # the family's own idea of a mean, which for angles is no weighted sum
-        return np.asarray(block.imputed(Cells(np.full((1, chances.shape[1]), np.nan)), chances)[0])
-    return np.asarray((np.where(chances > 0, centres[:, None], 0.0) * chances).sum(axis=0))
+        centres = predictive.means[:, column, 0]
+        centres = units.mean(centres, exponential_spreads(marginal, centres))
+        mean = (np.where(chances > 0, centres[:, None], 0.0) * chances).sum(axis=0)
+    yield f"{units.name(name)}_mean", numbers(mean)
+    for end, level in _TAILS.items():
+        yield f"{units.name(name)}_{end}", numbers(units.values(_quantiles(marginal, chances, level)))
 
 
 def _quantiles(marginal: Any, chances: Floats, level: float) -> Floats:

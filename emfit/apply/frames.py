@@ -17,8 +17,8 @@ from emfit.apply.units import Units
 from emfit.arrays import Floats
 from emfit.data import Source
 from emfit.data.formats.base import column_names
+from emfit.data.survey import request_for
 from emfit.errors import EmfitError
-from emfit.fitting.plan import request_for
 from emfit.modelfile.fitted import Fitted
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def sources_of(data: Any, sequential: bool = True) -> list[Any]:
 
 def matched(fitted: Fitted, data: Any) -> tuple[Fitted, list[Source]]:
     """Sources whose columns have the model's names, and the model as it applies to them."""
-    sources = sources_of(data, fitted.model.latent.sequential)
+    sources = sources_of(data, fitted.model.latent.unit == "sequence")
     named = [_named(fitted, source) for source in sources]
     if any(new is not old for new, old in zip(named, sources, strict=True)):
         # The model's columns alone are one sequence, in order.
@@ -54,7 +54,7 @@ def matched(fitted: Fitted, data: Any) -> tuple[Fitted, list[Source]]:
 
 def _named(fitted: Fitted, source: Any) -> Any:
     """An array's columns are the model's by position, unless the model knows them by number already."""
-    columns = fitted.model.columns
+    columns = fitted.model.variables
     if _is_table(source) or getattr(source, "name", None) in columns:
         return source
     try:
@@ -115,7 +115,7 @@ def filled_copy(applied: Applied, data: Any, sources: list[Source]) -> Any:
             if column.symbols is None:
                 frame[read.spelled[column.name]] = seen
     else:
-        data = sources_of(data, applied.model.latent.sequential)[0]
+        data = sources_of(data, applied.model.latent.unit == "sequence")[0]
         frame = as_pandas(data).copy()
     names = frame.columns if as_read else as_pandas(source).columns
     headings, changed = column_names("the data", map(str, names)), []

@@ -12,7 +12,7 @@ from emfit.apply.aligning import beside_input
 from emfit.apply.columns import Table, numbers, words
 from emfit.apply.opening import Applied, transform_of
 from emfit.apply.score import check_possible
-from emfit.apply.units import Units, exponential_spreads, noise_box
+from emfit.apply.units import Units, exponential_spreads
 from emfit.arrays import Floats
 from emfit.data import Reading, Transform, arrow, spelling
 from emfit.errors import UsageError
@@ -21,7 +21,6 @@ from emfit.model.chunks import Chunk
 from emfit.model.families.base.covariance import variances
 from emfit.model.families.base.elliptical import Elliptical
 from emfit.model.families.base.family import Family
-from emfit.model.latent.noise import NoisyMixture
 from emfit.model.model import Model
 from emfit.modelfile.fitted import Fitted
 
@@ -39,18 +38,18 @@ def completed(applied: Applied) -> Iterator[Floats]:
     model, chunks = applied.model, applied.read.chunks
     filler = _Filler(model, Units(applied.transform))
     for chunk, chances in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
-        values = chunk.by_row(chunk.cells(model.columns).values)
+        values = chunk.by_row(chunk.values)
         fills, gaps = np.full(values.shape, np.nan), np.isnan(values).any(axis=0)
         if gaps.any():
-            fills[:, gaps] = filler.fills(Chunk(model.columns, np.ascontiguousarray(values[:, gaps])), chances[:, gaps])
-        yield np.vstack([fills, values])
+            fills[:, gaps] = filler.fills(Chunk(chunk.columns, np.ascontiguousarray(values[:, gaps])), chances[:, gaps])
+        yield np.vstack([each[: len(applied.read.columns)] for each in (fills, values)])
     for remark in filler.remarks:
         _log.warning(remark)
 
 
 def imputed_rows(applied: Applied) -> Iterator[Table]:
     read, results = applied.read, completed(applied)
-    marks: dict[str, str | None] = dict.fromkeys(applied.model.columns, applied.reading.decimal)
+    marks: dict[str, str | None] = dict.fromkeys(applied.model.variables, applied.reading.decimal)
     for rows, figures in beside_input(applied, results):
         for column, fills, values in zip(read.columns, *np.split(figures, 2), strict=True):
             at = rows.schema.get_field_index(read.spelled[column.name])
@@ -82,14 +81,13 @@ class _Filler:
 
     def fills(self, chunk: Chunk, chances: Floats) -> Floats:
         """Columns × rows, NaN where a cell is observed or cannot be filled."""
-        found: dict[str, Floats] = {}
+        fills, (chances, noise) = np.full(chunk.values.shape, np.nan), np.split(chances, [self.model.k])
         for block in self.model.blocks:
-            cells, curved = chunk.cells(block.columns), self.units.curved and not block.symbolic
+            cells, curved = block.cells(chunk), self.units.curved and not block.base.symbolic
             means = self._curved_means(block, cells, chances) if curved else block.imputed(cells, chances)
-            found |= zip(block.columns, means, strict=True)
-        fills = np.array([found[name] for name in chunk.columns])
-        if isinstance(self.model.latent, NoisyMixture):
-            fills += self._noise_means[:, None] * np.maximum(1 - chances.sum(axis=0), 0)
+            fills[chunk.slots(block.columns)] = means
+        if uniform := self.model.latent.noise:
+            fills[chunk.slots(self.model.columns)] += self._box_means(uniform.sides(self.model.centre))[:, None] * noise
         missing = np.isnan(chunk.values)
         for at in np.flatnonzero((missing & ~np.isfinite(fills)).any(axis=1)):
             self.remarks[f"Some cells of {chunk.columns[at]!r} stay empty: the model gives them no mean."] = None
@@ -111,16 +109,15 @@ class _Filler:
         found = {}
         for block in self.model.blocks:
             if block.centres is not None:
-                spreads = [exponential_spreads(block.marginal(j), each) for j, each in enumerate(block.centres.T)]
+                marginal = block.predictive().marginal
+                spreads = [exponential_spreads(marginal(j), each) for j, each in enumerate(block.centres.T)]
                 found[block] = np.nan_to_num(np.stack(spreads, axis=1), posinf=0.0)
                 if np.isinf(np.array(spreads)[:, 0]).any():
                     remark = f"The tails of {block.columns[0]!r} are too heavy for a mean in the data's units"
                     self.remarks[f"{remark}, so its fills are means on the model's scale, converted back."] = None
         return found
 
-    @cached_property
-    def _noise_means(self) -> Floats:
-        box = noise_box(self.model)
+    def _box_means(self, box: Floats) -> Floats:
         middles, half = box.mean(axis=1), np.ptp(box, axis=1) / 2
         spread = half + np.log(-np.expm1(-2 * half) / (2 * half))  # log(sinh(half) / half)
         return self.units.mean(middles, np.array([spread, spread])) if self.units.curved else middles

@@ -5,15 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from emfit import parallel
 from emfit.data import NoColumnError, Prepared, Reading, Source, Transform, prepare
+from emfit.data.survey import Survey, request_for
 from emfit.errors import EmfitError, UsageError, check_whole
-from emfit.fitting.admission import check_support
-from emfit.fitting.plan import Block, request_for
 from emfit.model.chunks import Local
 from emfit.model.model import Model
 from emfit.modelfile.fitted import Fitted
@@ -26,49 +24,6 @@ _ROLES = {
 }
 
 
-@contextmanager
-def open_for(
-    fitted: Fitted,
-    sources: Sequence[Source],
-    reading: Reading,
-    *,
-    weights: str | None = None,
-    memory: int | str | None = None,
-    threads: int | None = None,
-    progress: Progress = silent,
-) -> Iterator[Prepared]:
-    """The model's columns, prepared as it remembers unless `reading` says otherwise, and checked against it."""
-    model = fitted.model
-    foreign = {"weights": weights} if model.latent.sequential else {"id": reading.id, "time": reading.time}
-    for option, given in foreign.items():
-        if given is not None:
-            raise UsageError(f"--{option} does not apply to a {model.latent.title}.")
-    if threads is not None:
-        check_whole("--threads", threads, 1)
-    request = replace(request_for(model), weights=weights)
-    with parallel.threads(threads), ExitStack() as stack:
-        preparing = prepare(sources, request, reading.over(fitted.input), memory, partial(progress, "Reading"))
-        try:
-            read = stack.enter_context(preparing)
-        except NoColumnError as error:
-            raise _explained(error, fitted, reading) from None
-        for line in read.account.lines():
-            _log.info(line)
-        check_support([Block.of(block) for block in model.blocks], Local(read.chunks), read)
-        yield read
-
-
-def _explained(error: NoColumnError, fitted: Fitted, reading: Reading) -> EmfitError:
-    """The user did not ask for a column that the model remembers, so say who did."""
-    for option, (purpose, otherwise) in _ROLES.items():
-        if getattr(reading, option) is None and fitted.input.get(option) == error.column:
-            return EmfitError(
-                f"{error} The model was fitted with that column as --{option}, and needs it to {purpose}."
-                f' Name another with --{option}, or give --{option} "" to {otherwise}.'
-            )
-    return error
-
-
 @dataclass(frozen=True)
 class Applied:
     """A model beside open data."""
@@ -76,6 +31,7 @@ class Applied:
     fitted: Fitted
     read: Prepared
     reading: Reading  # with what the model remembers
+    n_observations: float
 
     @property
     def model(self) -> Model:
@@ -91,11 +47,48 @@ class Applied:
 
 
 @contextmanager
-def applying(fitted: Fitted, sources: Sequence[Source], reading: Reading, **options: Any) -> Iterator[Applied]:
-    """The options are those of `open_for`."""
-    # A wild value may overflow on its way to a density of 0, which is then reported with its line.
-    with open_for(fitted, sources, reading, **options) as read, np.errstate(all="ignore"):
-        yield Applied(fitted, read, reading.over(fitted.input))
+def applying(
+    fitted: Fitted,
+    sources: Sequence[Source],
+    reading: Reading,
+    *,
+    weights: str | None = None,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    progress: Progress = silent,
+) -> Iterator[Applied]:
+    """The model's columns, prepared as it remembers unless `reading` says otherwise, and checked against it."""
+    model = fitted.model
+    foreign = {"weights": weights} if model.latent.unit == "sequence" else {"id": reading.id}
+    for option, given in foreign.items():
+        if given is not None:
+            raise UsageError(f"--{option} does not apply to a {model.latent.title}.")
+    if threads is not None:
+        check_whole("--threads", threads, 1)
+    request = replace(request_for(model), weights=weights)
+    with parallel.threads(threads), ExitStack() as stack:
+        preparing = prepare(sources, request, reading.over(fitted.input), memory, partial(progress, "Reading"))
+        try:
+            read = stack.enter_context(preparing)
+        except NoColumnError as error:
+            raise _explained(error, fitted, reading) from None
+        for line in read.account.lines():
+            _log.info(line)
+        reading = reading.over(fitted.input)
+        survey = Survey.of(model, Local(read.chunks), read, bool(reading.transform))
+        with np.errstate(all="ignore"):  # a wild value may overflow on its way to a density of 0, which is reported
+            yield Applied(fitted, read, reading, survey.n_observations)
+
+
+def _explained(error: NoColumnError, fitted: Fitted, reading: Reading) -> EmfitError:
+    """The user did not ask for a column that the model remembers, so say who did."""
+    for option, (purpose, otherwise) in _ROLES.items():
+        if getattr(reading, option) is None and fitted.input.get(option) == error.column:
+            return EmfitError(
+                f"{error} The model was fitted with that column as --{option}, and needs it to {purpose}."
+                f' Name another with --{option}, or give --{option} "" to {otherwise}.'
+            )
+    return error
 
 
 def transform_of(reading: Reading) -> Transform | None:

@@ -10,8 +10,6 @@ from emfit.apply.columns import Table, numbers, table_of
 from emfit.apply.opening import Applied
 from emfit.arrays import Floats
 from emfit.errors import EmfitError
-from emfit.fitting import survey
-from emfit.model.chunks import Chunk, Local
 from emfit.model.statistics import criteria
 from emfit.parallel import ordered_map
 
@@ -19,7 +17,7 @@ from emfit.parallel import ordered_map
 def totals(applied: Applied) -> dict[str, float]:
     """The log-likelihood, with the criteria that follow from it."""
     model, read = applied.model, applied.read
-    if not (n := survey.n_observations(Local(read.chunks), model.columns)):
+    if not (n := applied.n_observations):
         raise EmfitError(f"{read.account.names[0]} has no row with a value in {', '.join(model.columns)}.")
     log_likelihood = fsum(scores @ weights for scores, weights in _scored(applied))
     # The fit's own count leaves out what --fix held.
@@ -50,7 +48,7 @@ def _scored(applied: Applied) -> Iterator[tuple[Floats, Floats]]:
     """For each chunk, its rows' log-likelihoods and weights."""
     model, chunks = applied.model, applied.read.chunks
     for chunk, scores in zip(chunks, model.latent.row_scores(model, chunks), strict=True):
-        weights, blank = _row_weights(chunk), chunk.cells(model.columns).blank
+        weights, blank = chunk.row_weights, model.blank(chunk)
         if blank is not None:
             weights = weights * chunk.by_row(np.where(blank, 0.0, 1.0))
         scores = scores if weights.all() else np.where(weights > 0, scores, 0.0)
@@ -59,18 +57,12 @@ def _scored(applied: Applied) -> Iterator[tuple[Floats, Floats]]:
         yield scores, weights
 
 
-def _row_weights(chunk: Chunk) -> Floats:
-    """Equal rows that were merged share their total weight equally, which leaves every sum as it was."""
-    if chunk.index is None:
-        return chunk.counts
-    return chunk.by_row(chunk.counts / np.bincount(chunk.index, minlength=chunk.entries))
-
-
 def _impossible(applied: Applied, position: int) -> EmfitError:
     model, read = applied.model, applied.read
-    cells = ", ".join(f"{name} = {read.cell(position, name)[:40]!r}" for name in model.columns[:6])
-    context = " after the rows before it" * model.latent.sequential
+    cells = ", ".join(f"{name} = {read.cell(position, name)[:40]!r}" for name in model.variables[:6])
+    more = ", ..." * (len(model.variables) > 6)
+    context = " after the rows before it" * (model.latent.unit != "row")
     return EmfitError(
-        f"{read.locate(position)}: the model gives no chance to {cells}{', ...' * (len(model.columns) > 6)}{context}."
+        f"{read.locate(position)}: the model gives probability 0 to {cells}{more}{context}."
         " Mend the value, mark it missing with --na, or fit a model to data that includes it."
     )

@@ -8,8 +8,6 @@ import numpy as np
 
 from emfit.arrays import Floats
 from emfit.data import Transform
-from emfit.model.latent.noise import NoisyMixture
-from emfit.model.model import Model
 
 _SIGNS = np.array([1.0, -1.0])
 
@@ -57,20 +55,9 @@ def exponential_spreads(distribution: Any, centres: Floats) -> Floats:
 
 @cache
 def _nodes() -> tuple[Floats, Floats]:
-    """The chances of ever shorter lower tails, and log weights for those nodes and their mirror images."""
+    """The probabilities of ever shorter lower tails, and log weights for those nodes and their mirror images."""
     from scipy.special import ndtr
 
     scores = np.arange(-36.9375, 37, 0.125)
     log_weights = -(scores**2) / 2
     return ndtr(scores[scores < 0]), log_weights - np.logaddexp.reduce(log_weights)
-
-
-def noise_box(model: Model) -> Floats:
-    """Columns × (low, high). A file may give only the volume, which is then a cube about the components' mean."""
-    latent = model.latent
-    assert isinstance(latent, NoisyMixture)
-    if latent.box:
-        return np.array(latent.box)
-    centres = np.hstack([block.centres for block in model.blocks if block.centres is not None])
-    middle = np.average(centres, axis=0, weights=latent.shares if latent.shares.any() else None)
-    return np.asarray(middle[:, None] - _SIGNS / 2 * latent.density ** (-1 / len(middle)))

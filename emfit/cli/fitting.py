@@ -17,32 +17,31 @@ from emfit.report.iterations import iteration_lines
 from emfit.report.terminal import Screen, say, warn, write_aside
 
 if TYPE_CHECKING:
-    from emfit.fitting.outcome import Outcome
+    from emfit.fitting.fit import Result
     from emfit.modelfile.fitted import Fitted
 
 _LISTS = ("columns", "exclude", "fix")
 
 
 def run(command: str, files: Sequence[str], output: Output, **options: Any) -> None:
-    from emfit.api import open_fit
-    from emfit.fitting.pipeline import Interrupted
+    from emfit.fitting.fit import Interrupted, open_fit
 
     options |= {name: ",".join(options[name]) for name in _LISTS}
     try:
-        with open_fit(command, files, output.progress, **options) as outcome:
+        with open_fit(command, files, output.progress, **options) as result:
             output.progress.close()
-            _present(outcome, output)
+            _present(result, output)
     except Interrupted as interrupted:
         output.progress.close()
         _rescue(command, interrupted.fitted, output.path, options)
         raise
-    if not outcome.fitted.report["converged"] and options["max_iter"] is None:
+    if not result.fitted.report["converged"] and options["max_iter"] is None:
         raise Exit(NOT_CONVERGED)
 
 
-def _present(outcome: "Outcome", output: Output) -> None:
+def _present(result: "Result", output: Output) -> None:
     """A file is written first, so that nothing can lose it; a pipe last, so that its reader's output comes last."""
-    fitted = outcome.fitted
+    fitted = result.fitted
     tables_are_result = output.format == "table" or (output.format is None and output.to_terminal)
     if output.path is not None:
         _write(fitted, output)
@@ -50,9 +49,9 @@ def _present(outcome: "Outcome", output: Output) -> None:
         write_aside("".join(f"{line}\n" for line in ["", *iteration_lines(fitted.report["trace"], output.verbose)]))
     try:
         if tables_are_result:
-            print(_page(outcome, sys.stdout), end="", flush=True)
+            print(_page(result, sys.stdout), end="", flush=True)
         elif not output.quiet and sys.stderr is not None:
-            write_aside(_page(outcome, sys.stderr))
+            write_aside(_page(result, sys.stderr))
     finally:
         if fitted.warnings and not output.quiet:
             write_aside("\n")
@@ -69,14 +68,14 @@ def _write(fitted: "Fitted", output: Output) -> None:
         stream.write(to_json(fitted))
 
 
-def _page(outcome: "Outcome", stream: TextIO) -> str:
+def _page(result: "Result", stream: TextIO) -> str:
     from emfit.report.explain import working
     from emfit.report.layout import laid_out
     from emfit.report.pictures import picture
     from emfit.report.tables import tables
 
-    fitted, screen = outcome.fitted, Screen.of(stream)
-    drawn = picture(fitted.model, outcome.data, outcome.sample, screen)
+    fitted, screen = result.fitted, Screen.of(stream)
+    drawn = picture(fitted.model, result.data, result.sample, screen)
     return laid_out([*working(fitted), *tables(fitted), *([drawn] if drawn else [])], screen)
 
 
@@ -105,8 +104,7 @@ def _rescue(command: str, fitted: "Fitted", path: str | None, options: dict[str,
 
 
 def _chooses_k(command: str, options: dict[str, Any]) -> bool:
-    from emfit.fitting.options import component_range
-    from emfit.fitting.tasks import TASKS
+    from emfit.fitting.specification import TASKS, component_range
 
     ks = component_range(options["k"])
     return not options["init"] and (len(ks) > 1 if ks else not (options["labels"] or TASKS[command].default_k))

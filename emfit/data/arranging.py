@@ -267,7 +267,7 @@ class Packer:
         self.sequences += batch["sequence"][starts].tolist()
         self.rows += chunk.rows
         self.missing += int(np.count_nonzero(np.isnan(values[: self.modelled])))
-        return chunk if self.whole else chunk.collapsed()
+        return chunk if self.whole else chunk.merged()
 
 
 def _cut(batches: Iterable[Arrays], size: int, whole: bool) -> Iterator[Arrays]:

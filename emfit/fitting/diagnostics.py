@@ -5,20 +5,24 @@ from math import prod
 
 import numpy as np
 
+from emfit.arrays import Floats
 from emfit.errors import Notice
+from emfit.fitting.specification import Specification
 from emfit.model.chunks import Chunk
+from emfit.model.families.base.successes import Successes
 from emfit.model.model import Model
-from emfit.search.race import Candidate, Stepping
+from emfit.search.race import Candidate
 from emfit.search.sampling import Sample
 
 _PERSISTENT = 0.6  # autocorrelation
 
 
-def fit_notices(best: Candidate, start: Model | None, sample: Sample, stepping: Stepping) -> list[Notice]:
+def fit_notices(best: Candidate, start: Model | None, sample: Sample, spec: Specification) -> list[Notice]:
     model, noun = best.model, best.model.latent.noun
     notices = [notice for block in model.blocks for notice in block.notices(noun)]
+    simpler = " or a simpler --covariance" * any("covariance" in block.base.setting_names() for block in model.blocks)
     if not best.converged:
-        advice = "Raise --max-iter" if stepping.max_iterations is not None else "Try a smaller k"
+        advice = "Raise --max-iter" if spec.max_iter is not None else "Try a smaller k"
         message = f"Stopped at iteration {best.iterations:,}, short of the maximum. {advice}, or go on with --init."
         notices.append(Notice("not_converged", message))
     twins = _twins(model, sample.chunk)
@@ -30,21 +34,23 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, stepping: 
     elif model.k > 1 and model.n_parameters > (rows := best.sizes.sum() / min(sample.row_weight, 1)) + 0.5:
         message = (
             f"The model has {model.n_parameters:,} parameters for {rows:,.0f} rows, so its {noun}s may be chance."
-            " Compare a smaller k, fewer columns or a simpler --covariance."
+            f" Compare a smaller k{simpler}, or fewer columns."
         )
         notices.append(Notice("few_rows", message))
     if wandering := _wandering(model, sample.chunk):
         message = (
             f"{', '.join(map(repr, wandering))}: the values drift within each state, as in a trend or a season, so the"
-            " states may only be slices of it and forecasts will be poor. Try --transform diff or logreturn."
+            " states may only be slices of it and forecasts will be poor."
         )
+        if not spec.reading.transform and all(block.base.joint for block in model.blocks):  # changes may be negative
+            message += " Try --transform diff."
         notices.append(Notice("drift", message))
     if not best.sound:
         collapsed = np.flatnonzero(best.collapsed).tolist() or [0]
         searched = "" if start is not None else f" No sound fit with k = {model.k} was found."
         message = (
             f"{noun.capitalize()} {collapsed[0]} has collapsed onto a few rows or onto tied values, so the likelihood"
-            f" means little.{searched} Try a smaller k, or a simpler --covariance."
+            f" means little.{searched} Try a smaller k{simpler}."
         )
         notices.append(Notice("collapsed", message))
     return notices
@@ -52,15 +58,16 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, stepping: 
 
 def _wandering(model: Model, sample: Chunk) -> list[str]:
     """The columns whose departures from their state's mean persist from step to step. In an HMM they should not."""
-    blocks = [(b.columns, b.centres) for b in model.blocks if b.fears_outliers and b.centres is not None]
-    if not (model.latent.sequential and model.k > 1 and blocks and sample.rows >= 30):
+    blocks = [(b.columns, b.centres) for b in model.blocks if b.light_tailed and b.centres is not None]
+    if not (model.latent.unit == "sequence" and model.k > 1 and blocks and sample.rows >= 30):
         return []
-    chances, found = next(model.latent.posteriors(model, [sample])), []
+    probabilities, found = next(model.latent.posteriors(model, [sample])), []
     follows = ~np.isin(np.arange(1, sample.rows), sample.starts)
     for columns, centres in blocks:
-        departures = np.nan_to_num(sample.by_row(sample.cells(columns).values) - centres.T @ chances)
+        departures = np.nan_to_num(sample.by_row(sample.cells(columns).values) - centres.T @ probabilities)
         lagged = (departures[:, 1:] * departures[:, :-1]) @ follows
-        found += np.extract(lagged > _PERSISTENT * np.square(departures).sum(axis=1), columns).tolist()
+        varies = np.ptp(np.nan_to_num(sample.cells(columns).values), axis=1) > 0
+        found += np.extract(varies & (lagged > _PERSISTENT * np.square(departures).sum(axis=1)), columns).tolist()
     return found
 
 
@@ -80,11 +87,12 @@ def _unidentifiable(best: Candidate, sample: Sample, twins: tuple[int, int] | No
     stepless = len(sample.chunk.starts) == sample.chunk.rows
     if model.k == 1:
         return None
-    if model.latent.sequential and stepless:
+    if model.latent.unit == "sequence" and stepless:
         return "Every sequence has one step, so the data says nothing about the transitions."
+    alike = model.latent.unit == "row" and set(model.given) <= set(model.typical_given)  # or rows tell more
     free_cells = prod(float(block.outcomes) for block in model.blocks) - 1
-    if not model.latent.sequential and sample.chunk.labels is None and model.n_parameters > free_cells:
-        known = " ".join(filter(None, (block.determined(model.latent.shares) for block in model.blocks)))
+    if alike and sample.chunk.labels is None and model.n_parameters > free_cells:
+        known = " ".join(_of_coins(b, model.latent.shares) for b in model.blocks if isinstance(b, Successes))
         return (
             f"The {noun}s cannot be told apart: the model has {model.n_parameters} parameters, but such data can fix"
             f" only {free_cells:.0f}. Many other values fit exactly as well. {known or 'Lower k, or add columns.'}"
@@ -97,3 +105,14 @@ def _unidentifiable(best: Candidate, sample: Sample, twins: tuple[int, int] | No
     if best.sizes.min() < 1e-4 * min(1.0, best.sizes.mean()):
         return f"No row belongs to {noun} {best.sizes.argmin()}, so the data says nothing about its parameters."
     return None
+
+
+def _of_coins(coins: Successes, shares: Floats) -> str:
+    """What the data does fix when coins cannot be told apart."""
+    formula = "πp + (1−π)q" if coins.k == 2 else "Σ weight × probability"
+    overall = shares @ coins.predictive().means.ravel() / coins.trials_of(None)[0]
+    runs = f" (and those of up to {coins.most_trials:.0f} heads running)" if coins.most_trials > 1 else ""
+    return (
+        f"The data does determine the overall probability of heads, {formula} = {overall:.4f}{runs}."
+        f" Telling {coins.k} coins apart takes at least {2 * coins.k - 1} tosses of the same coin."
+    )

@@ -6,15 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from emfit.arrays import Floats
+from emfit.data.survey import Places
 from emfit.errors import Notice
-from emfit.fitting import survey
-from emfit.fitting.admission import Places
+from emfit.fitting.specification import Specification
 from emfit.model.cells import Cells
-from emfit.model.chunks import Chunk, Dataset
+from emfit.model.chunks import Chunk, Dataset, each_chunk
 from emfit.model.families.base.family import Family
+from emfit.model.families.gaussian import Gaussian
 from emfit.model.model import Model
+from emfit.search.race import Candidate
 
 _SHOWN = 3
+_HEAVIER = {"gaussian": "t", "poisson": "negbin", "gamma": "lognormal"}
 _SUSPECTS = 8  # in each chunk, the rows of lowest density that get a closer look
 # In normal deviations, of which a billion draws reach 6. Mild misfit adds up over columns, so each allows more.
 _TOO_SURPRISING, _MORE_A_COLUMN = 7.0, 0.25
@@ -29,19 +32,32 @@ class Wild:
     rows: float = 1  # that hold such a value
 
 
-def outlier_notices(model: Model, sizes: Floats, data: Dataset, sample: Chunk, places: Places) -> list[Notice]:
+def outlier_notices(best: Candidate, data: Dataset, sample: Chunk, places: Places, spec: Specification) -> list[Notice]:
     """Two tests, since a wild value can bend the fit towards itself: one ignores the fit, and the other uses it."""
-    judged = [block for block in model.blocks if block.fears_outliers]
+    model = best.model
+    judged = [block for block in model.blocks if block.light_tailed and not model.latent.noise]
     found = [wild for block in judged for wild in _beyond_a_gap(block, data, sample)]
-    found += [wild for block in judged for wild in _off_their_component(model, block, sizes, data)]
+    for block in judged:
+        found += _off_their_component(model, block, best.sizes, data) if isinstance(block, Gaussian) else []
     by_row = sorted({wild.position: wild for wild in reversed(found)}.values())
-    advice = "If it stands for a missing value, pass it to --na; if it is real, try the t family, or --noise."
+    advice = f"If it stands for a missing value, pass it to --na{_if_real(model, by_row[0], spec)}." if by_row else ""
     messages = [_message(wild, places) for wild in by_row[:_SHOWN]]
     notices = [Notice("outlier", f"{text} {advice}" if i == 0 else text) for i, text in enumerate(messages)]
     if len(by_row) > _SHOWN:
         more = f"At least {len(by_row) - _SHOWN:,} more values are as far out. `emfit score --per-row` ranks the rows."
         notices.append(Notice("outlier", more))
     return notices
+
+
+def _if_real(model: Model, wild: Wild, spec: Specification) -> str:
+    """The ways to allow for a wild value that this command has for this model."""
+    family, refuses = next(b.name for b in model.blocks if wild.column in b.columns), spec.task.refuses
+    ways = []
+    if heavier := _HEAVIER.get(family):
+        ways.append(f"the {heavier} family{' in `emfit mix`' * ('family' in refuses)}")
+    if "noise" not in refuses and not any(block.base.discrete for block in model.blocks):
+        ways.append("--noise")
+    return f"; if it is real, try {', or '.join(ways)}" * bool(ways)
 
 
 def _message(wild: Wild, places: Places) -> str:
@@ -71,11 +87,11 @@ def _beyond_a_gap(block: Family, data: Dataset, sample: Chunk) -> list[Wild]:
         for j in np.flatnonzero(beyond.any(axis=1)):
             for value in np.unique(cells.values[j, beyond[j] & (chunk.counts > 0)])[: 4 * _SUSPECTS]:
                 same = cells.values[j] == value
-                position, rows = survey.first_position(chunk, same), chunk.counts @ same
+                position, rows = chunk.first(same), chunk.counts @ same
                 found.append(Wild(position, block.columns[j], value, "the other values", rows))
         return found
 
-    found = [wild for some in survey.each_chunk(data, look) for wild in some]
+    found = [wild for some in each_chunk(data, look) for wild in some]
     assert block.centres is not None
     centres = block.features(Cells(block.centres.T))
     occupied = ((centres < low) | (centres > high)).any(axis=1)
@@ -101,7 +117,7 @@ def _fence(values: Floats, weights: Floats) -> float:
     return float(fences[np.argmax(np.append(values[last + 1 :] > fences[:-1], True))])
 
 
-def _off_their_component(model: Model, block: Family, sizes: Floats, data: Dataset) -> list[Wild]:
+def _off_their_component(model: Model, block: Gaussian, sizes: Floats, data: Dataset) -> list[Wild]:
     def look(chunk: Chunk) -> list[Wild]:
         densities = model.log_density(chunk)
         scores = np.where(chunk.counts > 0, densities.max(axis=0), np.inf)
@@ -110,8 +126,8 @@ def _off_their_component(model: Model, block: Family, sizes: Floats, data: Datas
         cells, owners = chunk.pick(suspects).cells(block.columns), densities[:, suspects].argmax(axis=0)
         surprise, found = block.surprise(cells, owners, sizes), []
         for i in np.flatnonzero(surprise.max(axis=0) > _TOO_SURPRISING + _MORE_A_COLUMN * len(block.columns)):
-            j, position = surprise[:, i].argmax(), survey.first_position(chunk, np.arange(chunk.entries) == suspects[i])
+            j, position = surprise[:, i].argmax(), chunk.first(np.arange(chunk.entries) == suspects[i])
             found.append(Wild(position, block.columns[j], cells.values[j, i], f"the rest of its {model.latent.noun}"))
         return found
 
-    return [wild for some in survey.each_chunk(data, look) for wild in some]
+    return [wild for some in each_chunk(data, look) for wild in some]

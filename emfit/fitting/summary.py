@@ -1,13 +1,31 @@
-"""The figures that people read first: order, cut-offs and separation."""
+"""The figures that people read first: families, order, cut-offs and separation."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from emfit.arrays import Floats, Ints, log, ratio
+from emfit.fitting.specification import Specification
 from emfit.model.chunks import Chunk
 from emfit.model.model import Model
+
+
+def families(spec: Specification, model: Model, counts: Sequence[str]) -> list[str]:
+    """Which family each column got, and a hint where that was a guess and the column may hold counts."""
+    if spec.task.family:
+        return []
+    columns: dict[str, list[str]] = {}
+    for block in model.blocks:
+        columns.setdefault(block.base.name, []).extend(block.columns)
+    lines = [f"Family {family}: {', '.join(group)}." for family, group in columns.items()]
+    guessed = [name for name in model.columns if not spec.named.get(name)]
+    suspects = [name for name in guessed if name in counts]
+    if suspects and not (spec.default_family or spec.init):
+        advice = "give --family poisson" if suspects == guessed else "name each family, as in --family COL=poisson"
+        lines.append(f"If these are counts, {advice}: {', '.join(suspects)}.")
+    return lines
 
 
 def natural_order(model: Model, sizes: Floats) -> Ints:
@@ -25,11 +43,11 @@ def figures(model: Model, sample: Chunk) -> dict[str, Any]:
 def cutoffs(model: Model) -> list[float] | None:
     """For a one-column mixture, the values between its means at which the likeliest component changes."""
     centres = model.blocks[0].centres
-    if model.latent.sequential or len(model.columns) > 1 or centres is None:
+    if model.latent.unit != "row" or len(model.variables) > 1 or centres is None:
         return None
 
     def likeliest(x: Floats) -> Ints:
-        joint = model.log_density(Chunk(model.columns, x[None])) + log(model.latent.shares)[:, None]
+        joint = model.log_density(Chunk(model.columns, x[None]))[: model.k] + log(model.latent.shares)[:, None]
         return np.asarray(joint.argmax(axis=0))
 
     means = np.unique(centres[np.isfinite(centres)])
@@ -47,11 +65,9 @@ def cutoffs(model: Model) -> list[float] | None:
 
 
 def certainty(model: Model, sample: Chunk) -> list[float | None]:
-    """For each component, the mean chance of belonging to it among the rows that are likeliest to: 1 is clear-cut."""
-    chances = next(model.latent.posteriors(model, [replace(sample, labels=None)]))
-    weights = np.ones(sample.rows) if model.latent.sequential else sample.counts
-    owners, top = chances.argmax(axis=0), chances.max(axis=0)
-    weights = weights * (top >= 1 - chances.sum(axis=0))  # the remainder is any noise
+    """Each component's mean probability among the rows that are assigned to it: 1 is clear-cut."""
+    probabilities = next(model.latent.posteriors(model, [replace(sample, labels=None)]))
+    owners, top, weights = probabilities.argmax(axis=0), probabilities.max(axis=0), sample.row_weights
     members = (owners == np.arange(model.k)[:, None]) * weights
     means = ratio(members @ top, members.sum(axis=1), np.nan)
     return [None if np.isnan(mean) else mean for mean in means.tolist()]

@@ -1,20 +1,25 @@
 """Percentile intervals: refit to many replicates of the data, and see how far each parameter strays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from emfit import em
 from emfit.arrays import Floats
 from emfit.inference import replicates
-from emfit.inference.refitting import NO_ROWS, batch_size, refits
-from emfit.inference.subject import Subject, withheld
-from emfit.model.chunks import Dataset
+from emfit.inference.estimate import Estimate, withheld
+from emfit.model.chunks import Dataset, Local
 from emfit.model.model import Model, stack
-from emfit.model.parameters import Chance, NonNegative, Part, Simplex, SparseSimplex
+from emfit.model.parameters import NonNegative, Part, Probability, Simplex, SparseSimplex
+from emfit.search.race import Stepping, judged
 
 _TAILS = (0.025, 0.975)
+_NO_ROWS = 0.01  # an expected count that is as good as none
+_STEPPING = Stepping(tolerance=1e-4, max_iterations=500)  # about a hundredth of a standard error from the maximum
+_BATCH_CELLS, _LARGEST_BATCH = 1 << 16, 50
 
 
 @dataclass(frozen=True)
@@ -26,39 +31,67 @@ class Intervals:
     used: int  # replicates; in the others a component collapsed or emptied
 
 
-def intervals(subject: Subject, count: int) -> Intervals:
-    model, weights = subject.model, replicates.chunk_weights(subject.data)
-    shares = _shares(model, subject)
+def intervals(estimate: Estimate, count: int) -> Intervals:
+    model, weights = estimate.model, replicates.chunk_weights(estimate.data)
+    shares = _shares(model, estimate)
 
     def replicate(number: int) -> Dataset:
-        if model.latent.sequential:
-            return replicates.simulated(subject, model, (subject.seed, 1, number))
-        return replicates.resampled(subject, weights, (subject.seed, 1, number))
+        if model.latent.unit == "sequence":
+            return replicates.simulated(estimate, model, (estimate.seed, 1, number))
+        return replicates.resampled(estimate, weights, (estimate.seed, 1, number))
 
     def refit(numbers: range) -> list[Model | None]:
-        found = refits(subject, list(map(replicate, numbers)))
-        return [fit and _matched(fit, shares, subject) for fit in found]
+        found = _refits(estimate, list(map(replicate, numbers)))
+        return [fit and _matched(fit, shares, estimate) for fit in found]
 
-    size = batch_size(subject) if len(weights) == 1 else 1
-    fits = list(filter(None, subject.in_batches("Bootstrap", refit, count, size)))
+    size = _batch_size(estimate) if len(weights) == 1 else 1
+    fits = list(filter(None, estimate.in_batches("Bootstrap", refit, count, size)))
     if len(fits) < max(2, count / 2):
         return Intervals(withheld(model), withheld(model), len(fits))
     batch, n = stack(fits), sum(weights.values())
-    low, high = (_without_single_draws(model.transform(partial(_end, end, n), batch), subject) for end in (0, 1))
+    low, high = (_without_single_draws(model.transform(partial(_end, end, n), batch), estimate) for end in (0, 1))
     return Intervals(low, high, len(fits))
 
 
-def _shares(model: Model, subject: Subject) -> Floats:
+def _batch_size(estimate: Estimate) -> int:
+    """Resamples of one small chunk differ only in their weights, so many can share each pass and its overhead."""
+    model, d = estimate.model, len(estimate.model.variables)
+    if model.latent.unit == "sequence":
+        return 1
+    entries = sum(estimate.data.collect(lambda chunks: chunks[0].entries))
+    return int(np.clip(_BATCH_CELLS // (max(entries, d) * d * model.k), 1, _LARGEST_BATCH))
+
+
+def _refits(estimate: Estimate, datasets: Sequence[Dataset]) -> list[Model | None]:
+    """None where a component collapsed or emptied. Several datasets must be resamples of one chunk."""
+    start, data = estimate.best.carried().model, datasets[0]
+    if len(datasets) > 1:
+        chunks = [each.collect(list)[0][0] for each in datasets]
+        start, data = (
+            stack([start] * len(chunks)),
+            Local([replace(chunks[0], weights=np.array([c.counts for c in chunks]))]),
+        )
+
+    def evaluate(model: Model) -> em.Point[Model]:
+        return model.evaluate(data)
+
+    run = em.run(evaluate, evaluate(start), _STEPPING.tolerance, _STEPPING.cap, _STEPPING.step())
+    return [
+        each.model if each.sound and each.sizes.min() > _NO_ROWS else None for each in judged(run, estimate.row_weight)
+    ]
+
+
+def _shares(model: Model, estimate: Estimate) -> Floats:
     """Each component's share of each sampled row."""
-    return next(model.latent.posteriors(model, [subject.sample]))
+    return next(model.latent.posteriors(model, [estimate.sample]))[: model.k]
 
 
-def _matched(refit: Model, shares: Floats, subject: Subject) -> Model:
+def _matched(refit: Model, shares: Floats, estimate: Estimate) -> Model:
     """With its components in the order in which they claim the same real rows as the fit's."""
-    if _pinned(subject.model):
+    if _pinned(estimate.model):
         return refit
-    weights = 1 if refit.latent.sequential else subject.sample.counts
-    agreement = shares * weights @ _shares(refit, subject).T
+    weights = estimate.sample.row_weights
+    agreement = shares * weights @ _shares(refit, estimate).T
     if (agreement.argmax(axis=1) == np.arange(refit.k)).all():
         return refit
     from scipy.optimize import linear_sum_assignment
@@ -82,16 +115,16 @@ def _end(end: int, n: float, fit: Part, batch: Part) -> Part:
         draws = declared.constraint.beside(batch.parameters[name], fit.parameters[name])
         # The (B + 1)p-th of B replicates: NumPy's default would make the intervals too short for a small B.
         ends = np.quantile(draws, _TAILS, axis=0, method="weibull")
-        counted = isinstance(declared.constraint, Simplex | Chance | NonNegative)
-        least = NO_ROWS / n if counted else 4 * np.spacing(np.abs(ends[1]))
+        counted = isinstance(declared.constraint, Simplex | Probability | NonNegative)
+        least = _NO_ROWS / n if counted else 4 * np.spacing(np.abs(ends[1]))
         values[name] = np.where(ends[1] - ends[0] > least, ends[end], np.nan)
-    return replace(fit, **values)
+    return fit.assigned(**values)
 
 
-def _without_single_draws(figures: Model, subject: Subject) -> Model:
-    """Chances from which the data holds one draw, such as the start of one sequence, are not estimated by it."""
-    latent = subject.model.latent
-    gradient = latent.gradient(subject.model.expect(subject.data).latent)
+def _without_single_draws(figures: Model, estimate: Estimate) -> Model:
+    """Probabilities from which the data holds one draw, such as the start of one sequence, are not estimated by it."""
+    latent = estimate.model.latent
+    gradient = latent.gradient(estimate.model.expect(estimate.data).latent)
     draws = {name: (value * gradient[name]).sum(axis=-1, keepdims=True) for name, value in latent.parameters.items()}
     kept = {name: np.where(draws[name] > 1.5, value, np.nan) for name, value in figures.latent.parameters.items()}
     return Model(figures.latent.updated(**kept), figures.blocks)

@@ -7,7 +7,7 @@ from typing import Any
 
 from emfit.errors import EmfitError
 from emfit.inference import replicates
-from emfit.inference.subject import Subject
+from emfit.inference.estimate import Estimate
 from emfit.model.chunks import Dataset
 from emfit.model.model import Model
 from emfit.search.optimum import Search
@@ -35,14 +35,14 @@ def check_simulable(data: Dataset, columns: int) -> None:
         )
 
 
-def tests(subject: Subject, selection: Selection, ks: range, count: int) -> list[dict[str, Any]]:
+def tests(estimate: Estimate, selection: Selection, ks: range, count: int) -> list[dict[str, Any]]:
     """Each k against the next, under the covariance structure that was chosen."""
     covariance = selection.ranked()[0].covariance
     fits = {k: entry.best for (k, name), entry in selection.entries.items() if name == covariance}
     written_out = round(selection.search.sampler.weight)
-    if written_out > subject.rows:  # the replicates outgrow the real data
-        subject = replace(subject, rows=written_out, in_memory=False)
-    test, rows = RatioTest(subject, selection.templates[covariance], selection.effort, count), []
+    if written_out > estimate.rows:  # the replicates outgrow the real data
+        estimate = replace(estimate, rows=written_out, in_memory=False)
+    test, rows = RatioTest(estimate, selection.templates[covariance], selection.effort, count), []
     for k in ks:
         if k in fits and fits[k].sound:
             rows.append(test.row(fits[k], fits.get(k + 1)))
@@ -54,14 +54,14 @@ def tests(subject: Subject, selection: Selection, ks: range, count: int) -> list
 class RatioTest:
     """`template` has the families and the covariance structure to test; `effort` is what the real data was given."""
 
-    def __init__(self, subject: Subject, template: Model, effort: Effort, count: int) -> None:
-        self.subject, self.template, self.effort, self.count = subject, template, effort, count
+    def __init__(self, estimate: Estimate, template: Model, effort: Effort, count: int) -> None:
+        self.estimate, self.template, self.effort, self.count = estimate, template, effort, count
         # Rounding makes ties, and ties make room for a spurious component, so the replicates need them too.
-        self.grids = replicates.grids_of(template, subject.sample)
+        self.grids = replicates.grids_of(template, estimate.sample)
 
     def row(self, null: Candidate, larger: Candidate | None) -> dict[str, Any]:
         """From the best fits to the real data. The larger is searched for if it is not given."""
-        k, search = null.model.k, self._search(self.subject.data, self.subject.seed)
+        k, search = null.model.k, self._search(self.estimate.data, self.estimate.seed)
         null = _finished(search, null)
         larger = _finished(search, larger) if larger else self._best(search, k + 1, self.effort, [null.model])
         observed = _statistic(null, larger)
@@ -69,7 +69,7 @@ class RatioTest:
         def reaches(number: int) -> bool:
             return observed <= _TIE or self._reaches(null.model, observed - _TIE, number)
 
-        reached = sum(self.subject.repeat(f"Testing k = {k} against {k + 1}", reaches, self.count))
+        reached = sum(self.estimate.repeat(f"Testing k = {k} against {k + 1}", reaches, self.count))
         return {"k": k, "against": k + 1, "statistic": observed, "p_value": (1 + reached) / (self.count + 1)}
 
     def _reaches(self, truth: Model, observed: float, number: int) -> bool:
@@ -78,7 +78,7 @@ class RatioTest:
         A replicate searched less hard than the real data falls short too often, which makes p too small. But only
         the answer matters, so the full search is spared where a first look already reaches, or is hopelessly short.
         """
-        data = replicates.simulated(self.subject, truth, (self.subject.seed, 2, truth.k, number), self.grids)
+        data = replicates.simulated(self.estimate, truth, (self.estimate.seed, 2, truth.k, number), self.grids)
         search = self._search(data, number)
         null = self._best(search, truth.k, _FROM_TRUTH, [truth])
         larger = self._best(search, truth.k + 1, _FIRST_LOOK, [null.model])

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from emfit.arrays import Floats, Ints
-from emfit.inference.subject import Subject
+from emfit.inference.estimate import Estimate
+from emfit.model.cells import Cells
 from emfit.model.chunks import UNLABELLED, Chunk, Dataset
 from emfit.model.families.base import rounding
 from emfit.model.latent.base import Latent
-from emfit.model.latent.noise import NOISE, NoisyMixture
 from emfit.model.model import Model
 
 Seed = tuple[int, ...]
@@ -26,11 +26,11 @@ def _weights(chunks: Sequence[Chunk]) -> list[tuple[int, float]]:
     return [(chunk.offset, float(chunk.counts.sum())) for chunk in chunks]
 
 
-def resampled(subject: Subject, weights: dict[int, float], seed: Seed) -> Dataset:
+def resampled(estimate: Estimate, weights: dict[int, float], seed: Seed) -> Dataset:
     """As many rows as there are, drawn with replacement. A row of weight 3 is three rows to draw from."""
     totals = np.array(list(weights.values()))
     draws = np.random.default_rng(seed).multinomial(max(round(totals.sum()), 1), totals / totals.sum())
-    return subject.varied(partial(_reweighted, dict(zip(weights, draws.tolist(), strict=True)), seed))
+    return estimate.varied(partial(_reweighted, dict(zip(weights, draws.tolist(), strict=True)), seed))
 
 
 def _reweighted(draws: dict[int, int], seed: Seed, chunk: Chunk) -> Chunk:
@@ -54,16 +54,16 @@ class Grid:
 
 
 def grids_of(model: Model, sample: Chunk) -> dict[str, Grid]:
-    names = [name for block in model.blocks if not block.discrete for name in block.columns]
+    names = [name for block in model.blocks if not block.base.discrete for name in block.columns]
     columns = {name: rounding.observed(sample.cells((name,)).values[0]) for name in names}
     return {name: Grid(float(seen[0]), rounding.step(seen)) for name, seen in columns.items() if len(seen)}
 
 
-def simulated(subject: Subject, model: Model, seed: Seed, grids: dict[str, Grid] | None = None) -> Dataset:
-    """Drawn from a model, with the real data's sequence lengths, missing cells, trials and unlabelled rows."""
-    shards = subject.data.collect(partial(_handovers, model.latent, seed)) if model.latent.sequential else []
+def simulated(estimate: Estimate, model: Model, seed: Seed, grids: dict[str, Grid] | None = None) -> Dataset:
+    """Drawn from a model, with the real data's sequence lengths, missing cells, given columns and unlabelled rows."""
+    shards = estimate.data.collect(partial(_handovers, model.latent, seed)) if model.latent.unit == "sequence" else []
     previous = {offset: state for shard in shards for offset, state in shard.items()}
-    return subject.varied(_Simulation(model, seed, previous, grids or {}))
+    return estimate.varied(_Simulation(model, seed, previous, grids or {}))
 
 
 def _handovers(latent: Latent, seed: Seed, chunks: Sequence[Chunk]) -> dict[int, int]:
@@ -71,19 +71,13 @@ def _handovers(latent: Latent, seed: Seed, chunks: Sequence[Chunk]) -> dict[int,
     previous: dict[int, int] = {}
     for i in range(1, len(chunks)):
         before = chunks[i - 1]
-        path = _components(latent, before, previous.get(before.offset), _generator(seed, before))
+        path = latent.draw(before, _generator(seed, before), previous.get(before.offset))
         previous[chunks[i].offset] = int(path[-1])
     return previous
 
 
 def _generator(seed: Seed, chunk: Chunk) -> np.random.Generator:
     return np.random.default_rng([*seed, chunk.offset])
-
-
-def _components(latent: Latent, chunk: Chunk, previous: int | None, rng: np.random.Generator) -> Ints:
-    continued, *lengths = np.diff([0, *chunk.starts, chunk.rows]).tolist()
-    first = [latent.draw(continued, rng, previous)] if continued else []
-    return np.concatenate([*first, *(latent.draw(length, rng) for length in lengths)])
 
 
 @dataclass(frozen=True)
@@ -95,29 +89,21 @@ class _Simulation:
 
     def __call__(self, chunk: Chunk) -> Chunk:
         latent, rng = self.model.latent, _generator(self.seed, chunk)
-        rows = chunk.window(0, chunk.rows) if latent.sequential else _written_out(chunk)
+        rows = chunk.window(0, chunk.rows) if latent.unit == "sequence" else _written_out(chunk)
         if not rows.entries:  # all its weights are 0
             return replace(chunk, weights=np.zeros(chunk.entries))
-        components = _components(latent, rows, self.previous.get(chunk.offset), rng)
+        components = latent.draw(rows, rng, self.previous.get(chunk.offset))
         labels = None if rows.labels is None else np.where(rows.labels == UNLABELLED, UNLABELLED, components)
-        return replace(rows, values=self._values(rows, components, rng), labels=labels).collapsed()
+        return replace(rows, values=self._values(rows, components, rng), labels=labels).merged()
 
     def _values(self, rows: Chunk, components: Ints, rng: np.random.Generator) -> Floats:
-        model, values, noise = self.model, rows.values.copy(), components == NOISE
-        for block in model.blocks:
-            real = rows.cells(block.columns)
-            drawn = block.sample_like(real, np.where(noise, 0, components), rng)
-            if isinstance(model.latent, NoisyMixture):
-                low, high = np.array(model.latent.box)[[model.columns.index(name) for name in block.columns]].T
-                drawn[:, noise] = rng.uniform(low, high, (noise.sum(), len(low))).T
-            pairs = zip(block.columns, drawn, strict=True)
+        values = self.model.simulate(rows, components, rng)
+        for block in (block for block in self.model.blocks if not block.base.discrete):
+            slots = rows.slots(block.columns)
+            pairs = zip(block.columns, values[slots], strict=True)
             rounded = np.array([self.grids[name].nearest(x) if name in self.grids else x for name, x in pairs])
-            if not block.discrete:
-                drawn = np.where(block.outside(rounded), drawn, rounded)
-            values[[rows.columns.index(name) for name in block.columns]] = np.where(
-                np.isnan(real.values), np.nan, drawn
-            )
-        return values
+            values[slots] = np.where(block.base.outside(Cells(rounded)), values[slots], rounded)
+        return np.where(np.isnan(rows.values), np.nan, values)
 
 
 def _written_out(chunk: Chunk) -> Chunk:

@@ -1,16 +1,15 @@
 """Textbook EM replayed, with the quantities of its derivation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from emfit.arrays import Floats, log
-from emfit.inference.subject import Subject
+from emfit.arrays import Bools, Floats, log
+from emfit.inference.estimate import Estimate
 from emfit.model.cells import distinct
 from emfit.model.chunks import Chunk
-from emfit.model.latent.noise import NoisyMixture
 from emfit.model.model import Model
 from emfit.model.parameters import Part
 from emfit.model.statistics import Statistics, Sums, total
@@ -20,17 +19,17 @@ _MOST_VALUES, _FEW_ROWS = 12, 6
 _MOST_ENTRIES = 16  # of one parameter
 
 
-def steps(subject: Subject, start: Model, iterations: int) -> list[dict[str, Any]]:
-    found, model = [], start
+def steps(estimate: Estimate, start: Model) -> list[dict[str, Any]]:
+    found, model, iterations = [], start, estimate.best.iterations
     for number in range(iterations):
-        subject.progress("Working through the steps", number, iterations)
-        statistics = model.expect(subject.data)
+        estimate.progress("Working through the steps", number, iterations)
+        statistics = model.expect(estimate.data)
         successor = model.maximize(statistics)
-        before, after = _q(model, successor, subject)
+        before, after = _q(model, successor, estimate)
         entropy = float(statistics.log_likelihood) - before  # as the bound touches the likelihood at θ
         step: dict[str, Any] = {"q": after, "bound": after + entropy, "entropy": entropy}
         if number < WORKED:
-            step |= {"q_before": before, "e_step": _e_step(model, subject), "m_step": _m_step(model, statistics)}
+            step |= {"q_before": before, "e_step": _e_step(model, estimate), "m_step": _m_step(model, statistics)}
         found.append(step)
         model = successor
     return found
@@ -43,9 +42,8 @@ class _Weighing:
     model: Model
     successor: Model
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.model.columns
+    def blank(self, chunk: Chunk) -> Bools | None:
+        return self.model.blank(chunk)
 
     @property
     def width(self) -> int:
@@ -56,9 +54,6 @@ class _Weighing:
 
     def statistics(self, chunk: Chunk, responsibilities: Floats) -> tuple[Sums, ...]:
         both = np.array([_weighed(responsibilities, each.log_density(chunk)) for each in (self.model, self.successor)])
-        if isinstance(latent := self.model.latent, NoisyMixture):
-            noise = replace(latent, weights=np.ones(latent.k + 1)).log_joint(self.model, chunk)[-1]
-            both += _weighed(np.where(noise > -np.inf, chunk.counts - responsibilities.sum(axis=0), 0), noise)
         return ((both,),)
 
     def fused_mixture_pass(self, chunk: Chunk, log_weights: Floats) -> None:
@@ -70,25 +65,25 @@ def _weighed(counts: Floats, logs: Floats) -> float:
     return float((counts * np.where(counts > 0, logs, 0)).sum())
 
 
-def _q(model: Model, successor: Model, subject: Subject) -> tuple[float, float]:
+def _q(model: Model, successor: Model, estimate: Estimate) -> tuple[float, float]:
     """Q(θ,θ) and Q(θ′,θ): the expected log-likelihood of the rows together with their hidden components."""
-    statistics = total(subject.data.collect(partial(model.latent.expect, _Weighing(model, successor))))
+    statistics = total(estimate.data.collect(partial(model.latent.expect, _Weighing(model, successor))))
     (before, after), gradient = statistics.blocks[0][0].tolist(), model.latent.gradient(statistics.latent)
-    for name, chances in model.latent.parameters.items():
-        counts = chances * gradient[name]
-        before += _weighed(counts, log(chances))
+    for name, probabilities in model.latent.parameters.items():
+        counts = probabilities * gradient[name]
+        before += _weighed(counts, log(probabilities))
         after += _weighed(counts, log(successor.latent.parameters[name]))
     return before, after
 
 
-def _e_step(model: Model, subject: Subject) -> dict[str, Any]:
+def _e_step(model: Model, estimate: Estimate) -> dict[str, Any]:
     """The responsibilities of each distinct row if there are few, and else of the first rows."""
-    first = subject.data.collect(lambda chunks: chunks[0].window(0, min(chunks[0].rows, _FEW_ROWS)))[0]
-    if model.latent.sequential:  # a step's responsibilities depend on all of its sequence
-        chances = subject.data.collect(lambda chunks: next(model.latent.posteriors(model, chunks))[:, :_FEW_ROWS])[0]
-        return {"rows": _rows(model, first, chances)}
-    sample = subject.sample
-    keys = sample.cells(model.columns).values
+    first = estimate.data.collect(lambda chunks: chunks[0].window(0, min(chunks[0].rows, _FEW_ROWS)))[0]
+    if model.latent.unit != "row":  # a step's responsibilities depend on all of its sequence or group
+        shares = estimate.data.collect(lambda chunks: next(model.latent.posteriors(model, chunks))[:, :_FEW_ROWS])[0]
+        return {"rows": _rows(model, first, shares)}
+    sample = estimate.sample
+    keys = sample.cells(model.variables).values
     examples, kinds = distinct(keys if sample.labels is None else np.vstack([keys, sample.labels]))
     shown = sample.pick(examples) if len(examples) <= _MOST_VALUES else first
     rows = _rows(model, shown, next(model.latent.posteriors(model, [shown])))
@@ -96,16 +91,16 @@ def _e_step(model: Model, subject: Subject) -> dict[str, Any]:
 
 
 def _rows(model: Model, rows: Chunk, responsibilities: Floats) -> list[dict[str, Any]]:
-    symbols = {block.columns[0]: getattr(block, "symbols", None) for block in model.blocks}
+    symbols = {block.columns[0]: getattr(block.base, "symbols", None) for block in model.blocks}
 
     def cell(column: str, value: float) -> str | float | None:
         names = symbols.get(column)
         return None if np.isnan(value) else names[int(value)] if names else value
 
     return [
-        {"values": list(map(cell, model.columns, values)), "responsibilities": chances}
-        for values, chances in zip(
-            rows.cells(model.columns).values.T.tolist(), responsibilities.T.tolist(), strict=True
+        {"values": list(map(cell, model.variables, values)), "responsibilities": probabilities}
+        for values, probabilities in zip(
+            rows.cells(model.variables).values.T.tolist(), responsibilities[: model.k].T.tolist(), strict=True
         )
     ]
 

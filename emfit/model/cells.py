@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,21 @@ class Cells:
     """Values as columns × rows, NaN where missing. What is derived from them is kept between passes."""
 
     values: Floats
+    given: Floats | None = None  # the columns that they are conditional on
+    design: Floats | None = None  # under a formula, its terms × rows, centred and scaled
+    predictor: Floats | None = None  # (..., k, responses, rows): each row's location on the scale of the link
+
+    @cached_property
+    def derived(self) -> dict[Any, Any]:
+        """Where a part keeps what it works out from the cells alone."""
+        return {}
+
+    def at(self, predictor: Floats) -> "Cells":
+        """The same cells, and what is known of them, with a location for each row."""
+        located = Cells(self.values)
+        vars(located).update(vars(self), missing=self.missing, gaps=self.gaps, predictor=predictor)
+        vars(located).pop("observed", None)
+        return located
 
     @cached_property
     def missing(self) -> Bools | None:
@@ -44,6 +60,18 @@ class Cells:
             return None
         blank: Bools = np.all(self.missing, axis=0)
         return blank if blank.any() else None
+
+    @property
+    def seen(self) -> Bools | slice:
+        """The rows with something observed."""
+        return slice(None) if self.blank is None else ~self.blank
+
+    @cached_property
+    def observed(self) -> "Cells":
+        """Without the blank rows."""
+        arrays = self.values, self.given, self.design, self.predictor
+        kept: list[Any] = [None if array is None else array[..., self.seen] for array in arrays]
+        return Cells(*kept)
 
     @cached_property
     def whole_rows(self) -> Floats | None:

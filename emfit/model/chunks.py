@@ -7,13 +7,14 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from emfit.arrays import Floats, Ints
+from emfit.arrays import Bools, Floats, Ints
 from emfit.model.cells import Cells, distinct
+from emfit.parallel import ordered_map
 
 Result = TypeVar("Result")
 
 UNLABELLED = -1
-_PROBE = 2048  # rows looked at to see whether collapsing could pay
+_PROBE = 2048  # rows looked at to see whether merging could pay
 
 
 def chunk_rows(columns: int) -> int:
@@ -25,15 +26,15 @@ def chunk_rows(columns: int) -> int:
 class Chunk:
     """Consecutive rows of the data.
 
-    Families see *entries*. An entry is one row, or after `collapsed` all the rows that are equal.
+    Families see *entries*. An entry is one row, or after `merged` all the rows that are equal.
     """
 
     columns: tuple[str, ...]
     values: Floats  # columns × entries, C-contiguous, NaN where missing
-    weights: Floats | None = None  # of each entry; None when all are 1
+    weights: Floats | None = None  # of each entry, after any batch axes; None when all are 1
     labels: Ints | None = None  # each entry's known component, or UNLABELLED
     index: Ints | None = None  # each row's entry (uint16); None when entries are rows
-    # The rows at which a sequence begins. Without a 0, the chunk continues the sequence of the one before.
+    # The rows at which a sequence or a group begins. Without a 0, the chunk continues the sequence of the one before.
     starts: Ints = field(default_factory=lambda: np.zeros(1, dtype=np.int64))
     offset: int = 0  # the position of the first row in the whole data
 
@@ -50,17 +51,37 @@ class Chunk:
         """The weights, written out."""
         return np.ones(self.entries) if self.weights is None else self.weights
 
+    @property
+    def row_weights(self) -> Floats:
+        """Equal rows that were merged share their total weight equally, which leaves every sum as it was."""
+        if self.index is None:
+            return self.counts
+        return self.by_row(self.counts / np.bincount(self.index, minlength=self.entries))
+
     @cached_property
-    def _cells(self) -> dict[tuple[str, ...], Cells]:
+    def _cells(self) -> dict[tuple[tuple[str, ...], ...], Cells]:
         return {}
 
-    def cells(self, columns: tuple[str, ...]) -> Cells:
-        """The entries of the named columns."""
-        if columns not in self._cells:
-            slots = [self.columns.index(name) for name in columns]
-            adjacent = slots == list(range(slots[0], slots[0] + len(slots)))
-            self._cells[columns] = Cells(self.values[slots[0] : slots[-1] + 1] if adjacent else self.values[slots])
-        return self._cells[columns]
+    def cells(self, columns: tuple[str, ...], given: tuple[str, ...] = ()) -> Cells:
+        """The entries of the named columns. Where a given one is missing, so are they."""
+        if (columns, given) not in self._cells:
+            values, conditions = self._named(columns), self._named(given) if given else None
+            if conditions is not None and (lacking := np.isnan(conditions).any(axis=0)).any():
+                values = np.where(lacking, np.nan, values)
+            self._cells[columns, given] = Cells(values, conditions)
+        return self._cells[columns, given]
+
+    def slots(self, columns: tuple[str, ...]) -> list[int]:
+        return [self.columns.index(name) for name in columns]
+
+    def _named(self, columns: tuple[str, ...]) -> Floats:
+        slots = self.slots(columns)
+        adjacent = slots and slots == list(range(slots[0], slots[0] + len(slots)))
+        return self.values[slots[0] : slots[-1] + 1] if adjacent else self.values[slots]
+
+    def first(self, flagged: Bools) -> int:
+        """Where in the whole data the first flagged entry stands."""
+        return self.offset + int(np.argmax(flagged if self.index is None else flagged[self.index]))
 
     def by_row(self, table: Floats) -> Floats:
         """Spread a table whose last axis is entries over the rows."""
@@ -68,7 +89,7 @@ class Chunk:
 
     def pick(self, entries: Ints | slice) -> "Chunk":
         """Some of the entries, each as a row of its own."""
-        weights = None if self.weights is None else self.weights[entries]
+        weights = None if self.weights is None else self.weights[..., entries]
         labels = None if self.labels is None else self.labels[entries]
         return Chunk(self.columns, np.ascontiguousarray(self.values[:, entries]), weights, labels)
 
@@ -84,7 +105,7 @@ class Chunk:
             self if self.labels is None else replace(self, labels=np.append(np.argsort(order), UNLABELLED)[self.labels])
         )
 
-    def collapsed(self) -> Self:
+    def merged(self) -> Self:
         """Equal rows as one entry, if that at least halves them: a family then works on few values."""
         if self.index is not None or not self.entries:
             return self
@@ -118,6 +139,11 @@ class Dataset(Protocol):
 
     def collect(self, job: Callable[[Sequence[Chunk]], Result]) -> list[Result]:
         """Run a job on each shard, where it lives, and give the results in order."""
+
+
+def each_chunk(data: Dataset, job: Callable[[Chunk], Result]) -> list[Result]:
+    """One pass over the data."""
+    return [result for shard in data.collect(lambda chunks: list(ordered_map(job, chunks))) for result in shard]
 
 
 @dataclass(frozen=True)

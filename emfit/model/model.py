@@ -1,8 +1,9 @@
 """A model: one latent structure over blocks of columns, each with its family."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,10 @@ from emfit.model.statistics import Statistics, Sums, total
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """The blocks are independent given the component."""
+    """The blocks are independent given the component.
+
+    In a table with a row for each component, any noise has one more, the last. Its label is -1, which indexes that.
+    """
 
     latent: Latent
     blocks: tuple[Family, ...]
@@ -33,33 +37,60 @@ class Model:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for block in self.blocks for name in block.columns))
+        """Those that are modelled."""
+        return tuple(name for block in self.blocks for name in block.columns)
+
+    @property
+    def given(self) -> tuple[str, ...]:
+        """The other columns that it is conditional on."""
+        return tuple(name for name in self.variables if name not in self.columns)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The modelled and the given columns, block by block."""
+        named = (name for block in self.blocks for name in (*block.columns, *block.given))
+        return tuple(dict.fromkeys([*named, *self.latent.given]))
 
     @property
     def width(self) -> int:
-        return max(len(block.columns) for block in self.blocks)
+        return max(block.width for block in self.blocks)
 
     @property
     def n_parameters(self) -> int:
         return sum(part.n_parameters for part in self.parts)
 
+    # Fitting
+
+    def blank(self, chunk: Chunk) -> Bools | None:
+        """The entries with nothing observed; None when there are none."""
+        blanks: list[Any] = [block.cells(chunk).blank for block in self.blocks]
+        blank = None if any(each is None for each in blanks) else np.logical_and.reduce(blanks)
+        if self.latent.given and (lacking := chunk.cells(self.latent.given).missing) is not None:
+            blank = lacking.any(axis=0) | (False if blank is None else blank)
+        return blank if blank is not None and blank.any() else None
+
     def log_density(self, chunk: Chunk) -> Floats:
         """A new (..., k, entries) table. A labelled row is impossible under every component but its own."""
         first, *others = self.blocks
-        table = first.log_density(chunk.cells(first.columns))
+        table = first.log_density(first.cells(chunk))
         for block in others:
-            table += block.log_density(chunk.cells(block.columns))
+            table += block.log_density(block.cells(chunk))
+        if noise := self.latent.noise:
+            row = np.broadcast_to(noise.log_density(chunk.cells(self.columns)), table[..., :1, :].shape)
+            table = np.concatenate([table, row], axis=-2)
         if chunk.labels is not None:
-            table += np.where((chunk.labels == UNLABELLED) | (chunk.labels == np.arange(self.k)[:, None]), 0, -np.inf)
+            possible = (chunk.labels == UNLABELLED) | (chunk.labels == np.arange(table.shape[-2])[:, None])
+            table += np.where(possible, 0, -np.inf)
         return table
 
     def statistics(self, chunk: Chunk, responsibilities: Floats) -> tuple[Sums, ...]:
-        return tuple(block.statistics(chunk.cells(block.columns), responsibilities) for block in self.blocks)
+        own = responsibilities[..., : self.k, :]
+        return tuple(block.statistics(block.cells(chunk), own) for block in self.blocks)
 
     def fused_mixture_pass(self, chunk: Chunk, log_weights: Floats) -> tuple[Floats, Floats, Sums] | None:
-        if len(self.blocks) > 1 or chunk.labels is not None:
+        if len(self.blocks) > 1 or self.latent.noise or chunk.labels is not None or chunk.counts.ndim > 1:
             return None
-        return self.blocks[0].fused_mixture_pass(chunk.cells(self.columns), chunk.weights, log_weights)
+        return self.blocks[0].fused_mixture_pass(self.blocks[0].cells(chunk), chunk.weights, log_weights)
 
     def expect(self, data: Dataset) -> Statistics:
         """The E-step."""
@@ -72,12 +103,44 @@ class Model:
 
     def evaluate(self, data: Dataset) -> Point["Model"]:
         """One pass over the data."""
-        statistics = self.expect(data)
-        return Point(self, statistics.log_likelihood, statistics.sizes, self.maximize(statistics))
+        statistics, exact = self.expect(data), all(part.exact for part in self.parts)
+        return Point(self, statistics.log_likelihood, statistics.sizes, self.maximize(statistics), exact)
 
     def collapsed(self, sizes: Floats) -> Bools:
         """(..., k): the components that owe their likelihood to a few tied or collinear rows."""
         return np.asarray(np.any([block.collapsed(sizes) for block in self.blocks], axis=0))
+
+    def calibrated(self, sample: Chunk) -> "Model":
+        """With what fitting needs to know of the data."""
+        return Model(self.latent, tuple(block.calibrated(block.cells(sample), sample.counts) for block in self.blocks))
+
+    # As a vector, for acceleration
+
+    def coordinates(self) -> Floats:
+        return self._joined(lambda part, name: part.declared()[name].constraint.unconstrain(part.value(name)))
+
+    def scales(self) -> Floats:
+        return self._joined(lambda part, name: np.full(part.value(name).shape, part.scale(name)))
+
+    def _joined(self, array: Callable[[Part, str], Floats]) -> Floats:
+        batch = self.latent.shape[:-1]
+        flat = (array(part, name).reshape(*batch, -1) for part in self.parts for name in part.free)
+        return np.concatenate([np.empty((*batch, 0)), *flat], axis=-1)
+
+    def at(self, coordinates: Floats) -> "Model":
+        def rebuilt(part: Part) -> Part:
+            nonlocal coordinates
+            values = {}
+            for name in part.free:
+                shape = part.value(name).shape
+                size = prod(shape[coordinates.ndim - 1 :])
+                values[name] = part.declared()[name].constraint.constrain(coordinates[..., :size].reshape(shape))
+                coordinates = coordinates[..., size:]
+            return part.assigned(**values).clamped()
+
+        return self.transform(rebuilt)
+
+    # Other models from this one
 
     def transform(self, function: Callable[..., Any], *others: "Model") -> "Model":
         """Apply a function to each part, beside the same part of the other models."""
@@ -101,15 +164,35 @@ class Model:
 
     def restructured(self, covariance: str) -> "Model":
         """With this covariance structure in each block that has one. `Part.conformed` brings the matrices into it."""
-        change: dict[str, Any] = {"covariance": covariance}
-        return self.transform(lambda part: replace(part, **change) if "covariance" in part.setting_names() else part)
+        return self.transform(lambda part: part.configured(covariance=covariance))
 
-    def fixing(self, names: frozenset[str]) -> "Model":
-        return self.transform(lambda part: replace(part, fixed=names & set(part.declared())))
+    # Using one model
+
+    @property
+    def typical_given(self) -> dict[str, float]:
+        """Values for those given columns that a simulation can do without."""
+        return dict(sorted(pair for block in self.blocks for pair in block.typical_given.items()))
+
+    def simulate(self, rows: Chunk, components: Ints, rng: np.random.Generator) -> Floats:
+        """The values of a chunk, with the modelled ones drawn from each row's component and the given ones kept."""
+        values, noise = rows.values.copy(), components < 0
+        for block in self.blocks:
+            drawn = block.predictive(block.cells(rows)).draw(np.maximum(components, 0), rng)
+            values[rows.slots(block.columns)] = drawn
+        if self.latent.noise:
+            low, high = self.latent.noise.sides(self.centre).T[..., None]
+            values[np.c_[rows.slots(self.columns)], noise] = low + (high - low) * rng.random((len(low), noise.sum()))
+        return values
+
+    @property
+    def centre(self) -> Floats:
+        """The components' mean in each numeric column."""
+        centres = np.hstack([block.centres for block in self.blocks if block.centres is not None])
+        return np.asarray(np.average(centres, axis=0, weights=self.latent.shares + 1e-300))
 
     def document(self) -> dict[str, Any]:
         """The parameters, as the model file has them."""
-        emissions = [{"family": b.name, "columns": list(b.columns), **b.document()} for b in self.blocks]
+        emissions = [{"family": b.base.name, "columns": list(b.columns), **b.document()} for b in self.blocks]
         return {**self.latent.document(), "emissions": emissions}
 
 

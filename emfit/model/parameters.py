@@ -3,7 +3,7 @@
 Any parameter may have leading axes beyond the declared ones. They hold a batch of models, which are fitted together.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cache
 from typing import Any, Self
@@ -66,7 +66,7 @@ class NonNegative(Constraint):
         return None if (value >= 0).all() else "must not be negative"
 
 
-class Chance(Constraint):
+class Probability(Constraint):
     def unconstrain(self, value: Floats) -> Floats:
         return np.arcsin(np.sqrt(value))
 
@@ -82,7 +82,7 @@ class Chance(Constraint):
 
 
 class Simplex(Constraint):
-    """Chances that sum to 1 along the last axis."""
+    """Probabilities that sum to 1 along the last axis."""
 
     def count(self, value: Floats) -> int:
         return value.size - value.size // int(value.shape[-1])
@@ -105,7 +105,7 @@ class Simplex(Constraint):
 
     def problem(self, value: Floats) -> str | None:
         valid = (value >= 0).all() and (value <= 1).all() and np.allclose(value.sum(axis=-1), 1, rtol=0, atol=1e-6)
-        return None if valid else "must be chances that sum to 1"
+        return None if valid else "must be probabilities that sum to 1"
 
 
 class SparseSimplex(Simplex):
@@ -139,7 +139,7 @@ class PositiveDefinite(Constraint):
 FREE = Constraint()
 POSITIVE = Positive()
 NON_NEGATIVE = NonNegative()
-CHANCE = Chance()
+PROBABILITY = Probability()
 SIMPLEX = Simplex()
 SPARSE_SIMPLEX = SparseSimplex()
 POSITIVE_DEFINITE = PositiveDefinite()
@@ -170,24 +170,65 @@ def setting(default: Any = MISSING) -> Any:
     return field(default=default, metadata={"setting": True})
 
 
+def inner() -> Any:
+    """Declare a field of a Part as another part, whose parameters count as its own."""
+    return field(metadata={"inner": True})
+
+
+def _find_fields(kind: Any, role: str) -> dict[str, Any]:
+    return {each.name: each.metadata[role] for each in fields(kind) if role in each.metadata}
+
+
+_fields: Callable[[Any, str], dict[str, Any]] = cache(_find_fields)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Part:
-    """An immutable bundle of parameters: a latent structure or a family."""
+    """An immutable bundle of parameters: a latent structure, a family, or a piece of either.
+
+    A part may hold others. Their parameters and its own share one flat set of names, as in the model file.
+    """
 
     fixed: frozenset[str] = frozenset()  # parameters that the M-step holds
 
     @classmethod
-    @cache
-    def declared(cls) -> dict[str, Parameter]:
-        return {each.name: each.metadata["parameter"] for each in fields(cls) if "parameter" in each.metadata}
-
-    @classmethod
     def setting_names(cls) -> list[str]:
-        return [each.name for each in fields(cls) if "setting" in each.metadata]
+        return list(_fields(cls, "setting"))
+
+    @property
+    def parts(self) -> dict[str, "Part"]:
+        """Those that it holds, by field."""
+        return {name: part for name in _fields(type(self), "inner") if (part := getattr(self, name)) is not None}
+
+    @property
+    def given(self) -> tuple[str, ...]:
+        """The columns that it is conditional on, such as covariates or trials."""
+        return tuple(dict.fromkeys(name for part in self.parts.values() for name in part.given))
+
+    @property
+    def exact(self) -> bool:
+        """Whether its M-step is sure not to lower the likelihood. A Newton step may overshoot."""
+        return all(part.exact for part in self.parts.values())
+
+    def declared(self) -> dict[str, Parameter]:
+        own: dict[str, Parameter] = _fields(type(self), "parameter")
+        for part in self.parts.values():
+            own = part.declared() | own
+        return own
+
+    def _holder(self, name: str) -> "Part":
+        """This part, or the one within it that has a parameter."""
+        if name in _fields(type(self), "parameter"):
+            return self
+        return next(part for part in self.parts.values() if name in part.declared())
+
+    def value(self, name: str) -> Floats:
+        holder = self._holder(name)
+        return getattr(self, name) if holder is self else holder.value(name)
 
     @property
     def parameters(self) -> dict[str, Floats]:
-        return {name: getattr(self, name) for name in self.declared()}
+        return {name: self.value(name) for name in self.declared()}
 
     @property
     def free(self) -> list[str]:
@@ -197,7 +238,7 @@ class Part:
     def shape(self) -> tuple[int, ...]:
         """The batch axes, then the number of components."""
         name, declared = next(iter(self.declared().items()))
-        value: Floats = getattr(self, name)
+        value = self.value(name)
         return value.shape[: value.ndim - len(declared.axes) + 1]
 
     @property
@@ -210,19 +251,36 @@ class Part:
 
     def count(self, name: str) -> int:
         """The degrees of freedom in one parameter."""
-        return self.declared()[name].constraint.count(getattr(self, name))
+        holder = self._holder(name)
+        return self.declared()[name].constraint.count(self.value(name)) if holder is self else holder.count(name)
 
     def scale(self, name: str) -> Floats | float:
         """An ordinary step in a parameter's unconstrained coordinates, where that depends on the data's units."""
-        return 1.0
+        holder = self._holder(name)
+        return 1.0 if holder is self else holder.scale(name)
+
+    def within(self, change: Callable[..., "Part"], *others: "Part") -> Self:
+        """With a change to each part that it holds, beside the same part of the others."""
+        changed: dict[str, Any] = {
+            name: change(part, *(getattr(other, name) for other in others)) for name, part in self.parts.items()
+        }
+        return replace(self, **changed) if changed else self
 
     def clamped(self) -> Self:
         """Brought back within any bounds that the M-step keeps beyond the declared constraints."""
-        return self
+        return self.within(lambda part: part.clamped())
 
     def conformed(self) -> Self:
         """The nearest values that the settings allow."""
-        return self
+        return self.within(lambda part: part.conformed())
+
+    def configured(self, **settings: Any) -> Self:
+        """With these settings wherever it, or a part within it, has them."""
+        own = {name: value for name, value in settings.items() if name in self.setting_names()}
+        return replace(self.within(lambda part: part.configured(**settings)), **own)
+
+    def fixing(self, names: frozenset[str]) -> Self:
+        return replace(self.within(lambda part: part.fixing(names)), fixed=self.fixed | names & set(self.declared()))
 
     def fractions(self, sums: Sums) -> dict[str, Fraction]:
         """For --explain: those of one model's updates that are a ratio of sums."""
@@ -232,28 +290,48 @@ class Part:
         declared = self.declared()
         return self.updated(**{n: declared[n].constraint.loosened(v, amount) for n, v in self.parameters.items()})
 
+    def assigned(self, **values: Any) -> Self:
+        """With new values for some parameters."""
+        for name, part in self.parts.items():
+            if theirs := {key: values.pop(key) for key in part.declared() if key in values}:
+                values[name] = part.assigned(**theirs)
+        return replace(self, **values)
+
     def updated(self, **estimates: Any) -> Self:
         """With new values for those parameters that are not fixed."""
-        return replace(self, **{name: value for name, value in estimates.items() if name not in self.fixed})
+        return self.assigned(**{name: value for name, value in estimates.items() if name not in self.fixed})
 
     def map(self, function: Callable[..., Floats], *others: "Part") -> Self:
         """Apply a function to each parameter, beside the same parameter of the other parts."""
-        parts = (self, *others)
-        values: dict[str, Any] = {name: function(*(getattr(p, name) for p in parts)) for name in self.declared()}
-        return replace(self, **values)
+        parts, names = (self, *others), _fields(type(self), "parameter")
+        values: dict[str, Any] = {name: function(*(getattr(part, name) for part in parts)) for name in names}
+        return replace(self.within(lambda part, *same: part.map(function, *same), *others), **values)
 
     def components(self, order: Ints) -> Self:
         """These components, in this order."""
-        values: dict[str, Any] = self.parameters
-        for name, declared in self.declared().items():
-            for axis, label in enumerate(declared.axes, -len(declared.axes)):
-                if label == "k":
-                    values[name] = np.take(values[name], order, axis=axis)
-        return replace(self, **values)
+        values: dict[str, Any] = {}
+        for name, declared in _fields(type(self), "parameter").items():
+            values[name] = along_components(getattr(self, name), declared.axes, order)
+        return replace(self.within(lambda part: part.components(order)), **values)
 
     def document(self) -> dict[str, Any]:
         """Settings and parameters, as the model file has them."""
-        settings = {name: getattr(self, name) for name in self.setting_names()}
-        listed = {name: list(value) if isinstance(value, tuple) else value for name, value in settings.items()}
-        given = {name: value for name, value in listed.items() if value is not None}
-        return given | {name: value.tolist() for name, value in self.parameters.items()}
+        document = {key: value for part in self.parts.values() for key, value in part.document().items()}
+        for name in self.setting_names():
+            if (value := getattr(self, name)) is not None:
+                document[name] = list(value) if isinstance(value, tuple) else value
+        return document | {name: getattr(self, name).tolist() for name in _fields(type(self), "parameter")}
+
+
+def along_components(value: Floats, axes: tuple[str, ...], order: Ints) -> Floats:
+    """A parameter's entries for these components."""
+    for axis, label in enumerate(axes, -len(axes)):
+        if label == "k":
+            value = np.take(value, order, axis=axis)
+    return value
+
+
+def placeholders(kind: type[Part], lengths: Mapping[str, int]) -> dict[str, Any]:
+    """Ones for each of a part's own parameters, given the lengths of their axes. They take no memory."""
+    declared = _fields(kind, "parameter").items()
+    return {name: np.broadcast_to(1.0, [lengths[axis] for axis in each.axes]) for name, each in declared}

@@ -3,37 +3,42 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
 from dataclasses import MISSING, fields
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
 from emfit.arrays import Floats
 from emfit.data import Reading
 from emfit.data.limits import COLUMNS, SYMBOLS
-from emfit.errors import EmfitError, Notice, suggestion
+from emfit.errors import EmfitError, Notice, UsageError, suggestion
 from emfit.limits import MAX_COMPONENTS
 from emfit.model.families import NAMES, family_named
 from emfit.model.families.base.family import Family
-from emfit.model.latent.base import Latent
+from emfit.model.latent.base import Latent, Uniform
 from emfit.model.latent.markov import Markov
 from emfit.model.latent.mixture import Mixture
-from emfit.model.latent.noise import NoisyMixture
 from emfit.model.model import Model
-from emfit.model.parameters import POSITIVE, SIMPLEX, Constraint, Part, Simplex
+from emfit.model.parameters import POSITIVE, SIMPLEX, Constraint, Part, Simplex, placeholders
 from emfit.modelfile.fit_section import well_formed
 from emfit.modelfile.fitted import FORMAT, FORMAT_VERSION, Fitted
 from emfit.modelfile.strict_json import Node, dumps, loads
 
 MAX_BYTES = 1 << 30
-_ROUNDING = 2e-3  # chances that miss a sum of 1 by no more than this were rounded by hand, and are rescaled
+_ROUNDING = 2e-3  # probabilities that miss a sum of 1 by no more than this were rounded by hand, and are rescaled
+P = TypeVar("P", bound=Part)
 _LATENTS: dict[str, type[Latent]] = {latent.name: latent for latent in (Mixture, Markov)}
 
 
 def to_json(fitted: Fitted) -> str:
     return dumps(fitted.to_dict()) + "\n"
+
+
+def load(source: str | os.PathLike[str] | dict[str, Any]) -> Fitted:
+    if not isinstance(source, str | os.PathLike | dict):
+        raise UsageError(f"A model is given as a path or a dict, not as a {type(source).__name__}.")
+    return from_dict(source) if isinstance(source, dict) else read_model(source)
 
 
 def read_model(path: str | os.PathLike[str]) -> Fitted:
@@ -103,36 +108,32 @@ def _check_format(root: Node) -> None:
 def _latent(root: Node, k: int) -> Latent:
     kind = _LATENTS[_choice(root["model"], list(_LATENTS))]
     if "noise" not in root:
-        return kind(**_parameters(root, kind, {"k": k}))
-    if kind.sequential:
+        return _filled(root, kind(**placeholders(kind, {"k": k})))
+    if kind is not Mixture:
         root["noise"].refuse("applies to mixtures only. Remove it")
     noise = root["noise"]
     weights = np.append(root["weights"].array({"k": k}, ("k",)), noise["weight"].array({}, ()))
     box = noise["box"].array({"d": len(noise["box"].items()), "ends": 2}, ("d", "ends")) if "box" in noise else None
     if box is not None and not ((box[:, 0] < box[:, 1]) & np.isfinite(np.ptp(box, axis=1))).all():
         noise["box"].refuse("must hold a low and a higher value for each column")
-    return NoisyMixture(
-        weights=_constrained(Node(None, root.file, "weights with noise.weight"), weights, SIMPLEX),
-        density=float(_constrained(noise["density"], noise["density"].array({}, ()), POSITIVE)),
-        box=None if box is None else tuple(map(tuple, box.tolist())),
-    )
+    weights = _constrained(Node(None, root.file, "weights with noise.weight"), weights, SIMPLEX)
+    density = float(_constrained(noise["density"], noise["density"].array({}, ()), POSITIVE))
+    return Mixture(weights=weights, noise=Uniform(density, None if box is None else tuple(map(tuple, box.tolist()))))
 
 
 def _block(node: Node, k: int) -> Family:
     family = family_named(_choice(node["family"], list(NAMES)))
     columns = tuple(each.text() for each in node["columns"].items(1, COLUMNS))
-    axes = {axis for declared in family.declared().values() for axis in declared.axes}
-    required = {each.name for each in fields(family) if each.default is MISSING}
+    listed = {each.name for each in fields(family) if each.default is MISSING}  # as a categorical's symbols are
     settings: dict[str, Any] = {
-        name: tuple(each.value for each in node[name].items(1, SYMBOLS)) if name in axes else _frozen(node[name].value)
+        name: tuple(x.value for x in node[name].items(1, SYMBOLS)) if name in listed else _frozen(node[name].value)
         for name in family.setting_names()
-        if name in node or name in required
+        if name in node or name in listed
     }
-    lengths = {"k": k, "d": len(columns)} | {name: len(settings[name]) for name in axes & settings.keys()}
-    block = family(columns=columns, **settings, **_parameters(node, family, lengths))
+    block = _filled(node, family.template(columns, k, **settings))
     if problem := block.problem():
         raise EmfitError(f"{node.file}: {node.path}.{problem.removesuffix('.')}{'.' * (not problem.endswith('?'))}")
-    if refusal := family.refusal(k, np.inf, columns=columns, **settings):
+    if refusal := block.refusal(k, np.inf):
         raise EmfitError(f"{node.file}: {node.path}: {refusal}")
     return block
 
@@ -147,11 +148,13 @@ def _choice(node: Node, choices: list[str]) -> str:
     return word.lower()
 
 
-def _parameters(node: Node, part: type[Part], lengths: Mapping[str, int]) -> dict[str, Any]:
-    return {
-        name: _constrained(node[name], node[name].array(lengths, declared.axes), declared.constraint)
-        for name, declared in part.declared().items()
-    }
+def _filled(node: Node, template: P) -> P:
+    """With the file's values for its parameters."""
+    values = {}
+    for name, declared in template.declared().items():
+        lengths = dict(zip(declared.axes, template.value(name).shape, strict=True))
+        values[name] = _constrained(node[name], node[name].array(lengths, declared.axes), declared.constraint)
+    return template.assigned(**values)
 
 
 def _constrained(node: Node, value: Floats, constraint: Constraint) -> Floats:
@@ -168,21 +171,21 @@ def _constrained(node: Node, value: Floats, constraint: Constraint) -> Floats:
 
 def _check_columns(node: Node, model: Model) -> None:
     """A column is modelled once. Blocks may share one that is only given, as trials are."""
-    modelled: dict[str, bool] = {}
+    modelled, given = set[str](), set[str]()
     for each, block in zip(node.items(), model.blocks, strict=True):
-        for column in block.columns:
-            own = block.joint or column == block.columns[0]
-            if not column or (column in modelled and (own or modelled[column])):
+        for column in (*block.columns, *block.base.given):
+            own = column in block.columns and column not in modelled
+            if not column or column in modelled or (own and column in given):
                 each["columns"].refuse(f"names {column!r}, which is {'in the model already' if column else 'empty'}")
-            modelled[column] = own
+            (modelled if own else given).add(column)
 
 
 def _check_noise(root: Node, model: Model) -> None:
-    if not isinstance(model.latent, NoisyMixture):
+    if not (noise := model.latent.noise):
         return
-    if counted := [block.name for block in model.blocks if block.discrete]:
+    if counted := [block.base.name for block in model.blocks if block.base.discrete]:
         root["noise"].refuse(f"is a uniform density, which does not suit the {counted[0]} family. Remove it")
-    if model.latent.box is not None and len(model.latent.box) != len(model.columns):
+    if noise.box is not None and len(noise.box) != len(model.columns):
         root["noise"]["box"].refuse(f"must hold one pair for each of the {len(model.columns)} columns")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from emfit.arrays import Floats, Ints
 from emfit.data.transforms import Transform
 from emfit.model.families.base.family import Family
-from emfit.model.parameters import FREE, Chance, PositiveDefinite, Simplex
+from emfit.model.parameters import FREE, PositiveDefinite, Probability, Simplex
 from emfit.report.estimates import Estimates, Parameters, singular
 from emfit.report.table import Table
 
@@ -87,7 +87,7 @@ class _Block:
 
     def _cells(self, name: str, estimates: Estimates, column: int = 0) -> list[str]:
         constraint = self.family.declared()[name].constraint
-        if isinstance(constraint, Chance | Simplex):
+        if isinstance(constraint, Probability | Simplex):
             return estimates.chances()
         if constraint is not FREE:
             return estimates.amounts()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from emfit.model.model import Model
 from emfit.modelfile.fitted import Fitted
 from emfit.report.table import Table
 
@@ -30,6 +31,18 @@ def working(fitted: Fitted) -> list[Table]:
     return tables
 
 
+def textbook_names(model: Model) -> list[tuple[str, str, int]]:
+    """For the three-coin model, the label, parameter and component of each probability that textbooks name."""
+    parameters = [name for part in model.parts for name in part.declared()]
+    if model.k != 2 or model.blocks[0].base.name != "binomial" or parameters != ["weights", "probabilities"]:
+        return []
+    return [
+        ("π, the probability that coin 0 is the one tossed", "weights", 0),
+        ("p, the probability of heads with coin 0", "probabilities", 0),
+        ("q, the probability of heads with coin 1", "probabilities", 1),
+    ]
+
+
 def _figure(value: float) -> str:
     """To four decimals, with an exponent where that would show too little or too much."""
     return f"{value:z.4f}" if value == 0 or 1e-3 <= abs(value) < 1e11 else f"{value:.4e}"
@@ -38,7 +51,7 @@ def _figure(value: float) -> str:
 def _e_step(fitted: Fitted, number: int, e_step: Record) -> Table:
     model, noun, counts = fitted.model, fitted.model.latent.noun, e_step.get("counts")
     k = min(model.k, _MOST_COMPONENTS)
-    columns, rows = model.columns[: _MOST_COLUMNS - k], []
+    columns, rows = model.variables[: _MOST_COLUMNS - k], []
     for i, row in enumerate(e_step["rows"]):
         values = [_cell(row["values"][j]) for j in range(len(columns))]
         place = [*values, f"{counts[i]:,.6g}"] if counts else [str(i + 1), *values]
@@ -50,8 +63,8 @@ def _e_step(fitted: Fitted, number: int, e_step: Record) -> Table:
             f"The responsibility r(j) is the chance that a row came from {noun} j, under the current parameters θ."
             f" {model.latent.e_step_rule}"
         )
-    if (len(columns), k) != (len(model.columns), model.k):
-        notes.append(f"Shown: {len(columns)} of {len(model.columns)} columns and {k} of {model.k} {noun}s.")
+    if (len(columns), k) != (len(model.variables), model.k):
+        notes.append(f"Shown: {len(columns)} of {len(model.variables)} columns and {k} of {model.k} {noun}s.")
     title = f"Iteration {number}, E-step: {'each distinct row' if counts else 'the first rows'}"
     return Table(title, [*header, *(f"r({j})" for j in range(k))], rows, notes)
 
@@ -97,8 +110,7 @@ def _label(fitted: Fitted, place: int, name: str, index: Sequence[int]) -> str:
     for axis, i in zip(axes[1:], index[1:], strict=True):
         choices = part.columns if axis == "d" else getattr(part, axis)
         words += [choices[i] if axis == "d" else f"x = {choices[i]}"] if len(choices) > 1 else []
-    known = () if model.blocks[1:] or model.latent.sequential else model.blocks[0].textbook_names()
-    letters = [text.partition(",")[0] for text, *entry in known if entry == [name, *index]]
+    letters = [text.partition(",")[0] for text, *entry in textbook_names(model) if entry == [name, *index]]
     return ", ".join([*letters, *words])
 
 

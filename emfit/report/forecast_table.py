@@ -33,8 +33,8 @@ def forecast_table(applied: Applied, steps: int) -> Table:
 def _rounded(figures: Iterator[float], applied: Applied) -> Iterator[str]:
     """One row's figures, in the order of `forecast_rows`. An interval's width says which digits matter."""
     yield from map(chance, islice(figures, applied.model.k))
-    for block in blocks_by_column(applied.model).values():
-        if symbols := symbols_of(block):
+    for block in map(blocks_by_column(applied.model).get, applied.model.variables):
+        if block and (symbols := symbols_of(block)):
             yield from map(chance, islice(figures, len(symbols)))
             continue
         mean, low, high = islice(figures, 3)

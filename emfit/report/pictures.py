@@ -26,9 +26,9 @@ def picture(model: Model, data: Dataset, sample: Chunk, screen: Screen) -> Text 
     """The picture that suits a model, if one does."""
     if model.k > len(_MARKS):
         return None
-    if model.latent.sequential:
+    if model.latent.unit == "sequence":
         return _strip(model, data, screen) if model.k > 1 else None
-    if len(model.columns) > 1 or model.blocks[0].centres is None:
+    if len(model.variables) > 1 or model.blocks[0].centres is None:
         return None
     return _histogram(model, sample, screen)
 
@@ -125,7 +125,7 @@ def _histogram(model: Model, sample: Chunk, screen: Screen) -> Text | None:
     curves = _curves(model, bins, levels[shown][[0, -1]])
     top = min(max(bars.max(), curves.max()), 1.5 * bars.max())
     lines = _canvas(bars / top, np.minimum(curves / top, 1), _shades(screen)[1])
-    step = 1 if model.blocks[0].discrete else 0
+    step = 1 if model.blocks[0].base.discrete else 0
     axis = _axis(bins.low, bins.low + bins.count * bins.width, len(bars), step, 0)
     key = f"{_shades(screen)[1]} is the data, and each {model.latent.noun} is drawn with its number."
     key += " Letters go on from 9." * (model.k > 10) + " The farthest values are off the scale." * (not shown.all())
@@ -145,8 +145,8 @@ def _curves(model: Model, bins: _Bins, ends: Floats) -> Floats:
     """(k, characters): the share of all rows that each component expects in a bin there."""
     fine, characters = 4, bins.count * bins.stretch
     grid = bins.low + (np.arange(characters * fine) + 0.5) * bins.width / (bins.stretch * fine)
-    grid = np.clip(np.round(grid) if model.blocks[0].discrete else grid, *ends)  # within the family's support
-    densities = np.exp(np.minimum(model.log_density(Chunk(model.columns, grid[None])), 700))
+    grid = np.clip(np.round(grid) if model.blocks[0].base.discrete else grid, *ends)  # within the family's support
+    densities = np.exp(np.minimum(model.log_density(Chunk(model.columns, grid[None]))[: model.k], 700))
     shares = model.latent.shares[: model.k, None]
     curves = shares * densities.reshape(model.k, characters, fine).mean(axis=-1) * bins.width
     # A component narrower than the grid falls between its points, or stands on one.

@@ -10,6 +10,7 @@ from emfit.modelfile.fitted import Fitted
 from emfit.report.choice_tables import choice_tables
 from emfit.report.emission_tables import column_labels, emission_tables, spreads
 from emfit.report.estimates import Parameters, singular
+from emfit.report.explain import textbook_names
 from emfit.report.figures import amount, chance, count, counted, last_places
 from emfit.report.table import Table
 
@@ -97,15 +98,12 @@ def _matrices(fitted: Fitted, parameters: Parameters, labels: list[str]) -> Iter
 
 def _textbook(fitted: Fitted, parameters: Parameters) -> Iterator[Table]:
     """A plain mixture of one block, under the letters by which textbooks know it."""
-    block, *others = fitted.model.blocks
-    if others or fitted.model.latent.sequential or "noise" in parameters.document:
-        return
-    rows = []
-    for label, name, component in block.textbook_names():
+    block, rows = fitted.model.blocks[0], []
+    for label, name, component in textbook_names(fitted.model):
         estimates = parameters["emissions", 0, name] if name in block.declared() else parameters[name,]
         rows.append([label, *estimates[component].chances()])
     if rows:
-        yield Table(f"Family {block.name}: {' of '.join(block.columns)}", rows=rows)
+        yield Table(f"Family {block.name}: {' of '.join(fitted.model.variables)}", rows=rows)
 
 
 def _cutoffs(fitted: Fitted, transform: Transform | None) -> Iterator[Table]:

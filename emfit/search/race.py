@@ -8,11 +8,11 @@ import numpy as np
 
 from emfit import em
 from emfit.arrays import Bools, Floats, Ints
+from emfit.em import PASSES, Squarem
 from emfit.model.chunks import Dataset
 from emfit.model.model import Model, stack
 from emfit.parallel import ordered_map
 from emfit.search import tuning
-from emfit.search.acceleration import PASSES, Squarem
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ class Stepping:
         return 10_000 if self.accelerate else 100_000
 
     def step(self) -> em.Step[Model]:
-        return Squarem() if self.accelerate else em.textbook
+        return Squarem[Model]() if self.accelerate else em.textbook
 
 
 @dataclass(frozen=True)

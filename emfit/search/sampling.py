@@ -50,7 +50,7 @@ class Sampler:
     def _rows(self, size: int) -> Sample:
         whole = self.entries <= 2 * size
         rate = np.inf if whole else size / self.weight
-        chunk = join(self.data.collect(partial(_draw_rows, rate, self.seed))).collapsed().pick(slice(None))
+        chunk = join(self.data.collect(partial(_draw_rows, rate, self.seed))).merged().pick(slice(None))
         return Sample(chunk, whole, self.row_weight if whole else 1 / rate)
 
     def _stretches(self, size: int) -> Sample:
@@ -59,14 +59,14 @@ class Sampler:
         length = size // STRETCHES
         stride = max(length, int(self.rows) // STRETCHES)
         shards = self.data.collect(partial(_draw_stretches, length, stride))
-        return Sample(join([stretch for shard in shards for stretch in shard]).collapsed(), whole=False)
+        return Sample(join([stretch for shard in shards for stretch in shard]).merged(), whole=False)
 
     def enriched(self, sample: Sample, model: Model) -> Sample:
         """A sample together with the rows of all the data that a model explains worst, where a rare cluster hides."""
         if self.unit == "sequence":
             found = (scored for shard in self.data.collect(partial(_worst_stretches, model)) for scored in shard)
             stretches = [stretch for _, stretch in nsmallest(WORST_STRETCHES, found, key=itemgetter(0))]
-            return Sample(join([sample.chunk.window(0, sample.chunk.rows), *stretches]).collapsed(), whole=False)
+            return Sample(join([sample.chunk.window(0, sample.chunk.rows), *stretches]).merged(), whole=False)
         scores, worst = _lowest(self.data.collect(partial(_worst_rows, model)))
         ordinary = next(model.latent.row_scores(model, [sample.chunk])) > scores.max()
         return Sample(join([sample.chunk.pick(np.flatnonzero(ordinary)), worst]), False, self.row_weight)

@@ -132,8 +132,5 @@ def _doubt(model: Model, chunks: Sequence[Chunk]) -> float:
     """Minus the log of the probability that every row is in its likeliest component: ICL's penalty, as in mclust."""
     doubt = 0.0
     for chunk, probabilities in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
-        repeats = 1 if chunk.index is None else np.bincount(chunk.index, minlength=chunk.entries)
-        own = probabilities[: model.k]
-        likeliest = np.maximum(own.max(axis=0), 1 - own.sum(axis=0))  # the remainder is any noise
-        doubt -= float(np.log(likeliest) @ chunk.by_row(chunk.counts / repeats))
+        doubt -= float(np.log(probabilities.max(axis=0)) @ chunk.row_weights)
     return doubt

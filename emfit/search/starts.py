@@ -19,7 +19,7 @@ class Space:
         self.sequential = model.latent.unit == "sequence"
         self.chunk = sample.window(0, sample.rows) if self.sequential else sample.pick(slice(None))
         self.weights, self.n = self.chunk.counts, self.chunk.entries
-        features = np.vstack([block.features(self.chunk.cells(block.columns)) for block in model.blocks])
+        features = np.vstack([block.features(block.cells(self.chunk)) for block in model.blocks])
         self.standard = np.array([_standardised(feature) for feature in features])
 
     @cached_property
@@ -100,13 +100,13 @@ def models_from(template: Model, space: Space, tables: Sequence[Floats], rng: np
         hard = np.where(chunk.labels == UNLABELLED, hard * trust, chunk.labels == np.arange(k)[:, None])
     soft = (1 - SOFTNESS) * hard + SOFTNESS * hard.mean(axis=1, keepdims=True) / k
     batch = stack([template] * len(hard))
-    blocks = tuple(_m_step(block, chunk, soft if block.discrete else hard) for block in batch.blocks)
+    blocks = tuple(_m_step(block, chunk, soft if block.base.discrete else hard) for block in batch.blocks)
     started = Model(batch.latent.seeded(soft, chunk, rng), blocks)
     return [started.member(i) for i in range(len(hard))]
 
 
 def _m_step(block: Family, chunk: Chunk, guesses: Floats) -> Family:
-    return block.maximize(block.statistics(chunk.cells(block.columns), guesses * chunk.counts))
+    return block.maximize(block.statistics(block.cells(chunk), guesses * chunk.counts))
 
 
 def _table(groups: Ints, k: int) -> Floats:

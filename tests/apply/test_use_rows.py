@@ -87,7 +87,7 @@ def test_what_does_not_apply_to_a_mixture_is_wrong_usage(model, use, command):
 @pytest.mark.parametrize(
     "command", ["predict", "predict --format bed", "score", "score --per-row", "impute", "forecast"]
 )
-@pytest.mark.parametrize(("value", "words"), [(3, "no chance to x = '3'"), (-2, "poisson family")])
+@pytest.mark.parametrize(("value", "words"), [(3, "probability 0 to x = '3'"), (-2, "poisson family")])
 def test_a_late_fault_is_located_and_nothing_is_written(model, use, command, value, words):
     model({"family": "poisson", "columns": ["x"], "rates": [0, 0]})
     message = use(command, "x\n" + "0\n" * 40 + f"{value}\n", status=1)

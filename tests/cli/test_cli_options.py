@@ -11,11 +11,9 @@ import click
 import pytest
 from click.shell_completion import ShellComplete
 
-from emfit import api
 from emfit.cli import COMMANDS, cli
 from emfit.data import Reading
-from emfit.fitting.options import Options
-from emfit.fitting.tasks import TASKS
+from emfit.fitting.specification import TASKS, Specification
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -43,7 +41,7 @@ def test_completion(typed, start, word):
 def test_a_fitting_command_offers_exactly_the_options_that_apply(name):
     offered = {param.name for param in cli.get_command(click.Context(cli), name).params}
     offered -= {"files", "output", "format", "json", "quiet", "verbose"}
-    known = {each.name for each in (*fields(Options), *fields(Reading))} - {"reading", "accelerate"}
+    known = {each.name for each in (*fields(Specification), *fields(Reading))} - {"task", "reading", "accelerate"}
     assert offered == (known | {"no_accelerate"}) - set(TASKS[name].refuses)
 
 
@@ -78,7 +76,7 @@ def test_a_failure_of_the_machine_is_a_plain_message(run, monkeypatch, error, ca
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(api, "open_fit", fail)
+    monkeypatch.setattr("emfit.fitting.fit.open_fit", fail)
     assert cause in run("gmm data.csv", status=1).stderr
 
 

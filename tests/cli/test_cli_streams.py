@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from emfit import api
 from emfit.atomic import atomic_write
 from emfit.cli.output import Output
+from emfit.fitting.fit import open_fit
 from emfit.report.iterations import iteration_lines
 from emfit.report.terminal import ProgressBar
 from emfit.search.optimum import Search
@@ -72,14 +72,13 @@ def test_the_log_thins_out():
 
 def test_status_3_only_at_the_default_cap(run, monkeypatch):
     assert not json.loads(run("gmm data.csv -k 2 --tol 0 --max-iter 2").stdout)["fit"]["converged"]
-    open_fit = api.open_fit
 
     @contextmanager
     def capped(*args, **options):
         with open_fit(*args, **options | {"max_iter": 1}) as outcome:
             yield outcome
 
-    monkeypatch.setattr(api, "open_fit", capped)
+    monkeypatch.setattr("emfit.fitting.fit.open_fit", capped)
     assert json.loads(run("gmm data.csv -k 2", status=3).stdout)["k"] == 2
 
 

@@ -17,10 +17,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import emfit
-from emfit.api import open_fit
 from emfit.data import Reading, Request, Wanted, prepare
 from emfit.data.cluster import local, prepare_on_cluster, spread, workers
 from emfit.data.cluster.shard import Inputs, share
+from emfit.fitting.fit import open_fit
 from emfit.model.chunks import Chunk
 
 ROWS = 300_000  # three chunks
@@ -252,7 +252,7 @@ def test_workers_drop_the_data_when_a_fit_ends_or_falls_silent(cluster, client, 
 
 UNGUARDED = """
 import sys
-from emfit.api import open_fit
+from emfit.fitting.fit import open_fit
 with open_fit("gmm", [sys.argv[1]], k=1, scheduler="local", threads=1) as outcome:
     print(outcome.fitted.report["n_observations"], flush=True)
     input()

@@ -130,5 +130,16 @@ def test_data_that_cannot_be_fitted(data, options, words):
 
 
 def test_a_start_under_which_the_data_is_impossible(samples):
-    with pytest.raises(emfit.EmfitError, match="no chance"):
+    with pytest.raises(emfit.EmfitError, match="probability 0"):
         emfit.coin(samples / "three_coins.txt", init="0.5,1,1")
+
+
+@pytest.mark.parametrize("means", [[0, 10], [10, 0]])
+def test_labels_go_to_the_components_of_an_unnamed_start_that_fit_them(means):
+    x = np.random.default_rng(0).normal(np.resize([0, 10], 100))
+    frame = pd.DataFrame({"x": x, "label": np.where(np.arange(100) % 5, None, np.where(x > 5, "hi", "lo"))})
+    block = {"family": "gaussian", "columns": ["x"], "means": np.c_[means].tolist(), "covariances": [[[1]], [[1]]]}
+    start = {"format": "emfit-model", "format_version": 1, "model": "mixture", "k": 2, "weights": [0.5, 0.5]}
+    fit = emfit.gmm(frame, init=start | {"emissions": [block]}, fix="means", labels="label")
+    assert fit.parameters["means"].ravel().tolist() == means
+    assert fit.names == tuple("hi" if mean else "lo" for mean in means)

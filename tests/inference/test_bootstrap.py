@@ -8,24 +8,25 @@ import pandas as pd
 import pytest
 
 import emfit
-from emfit.api import open_fit
 from emfit.errors import EmfitError
+from emfit.fitting.fit import open_fit
 from emfit.inference import bootstrap, replicates
-from emfit.inference.subject import Subject
+from emfit.inference.estimate import Estimate
 from emfit.model.chunks import Chunk, Local
 from emfit.model.families.binomial import Binomial
 from emfit.model.families.gaussian import Gaussian
 from emfit.model.latent.markov import Markov
 from emfit.model.latent.mixture import Mixture
 from emfit.model.model import Model
+from emfit.search.race import Candidate
 
 DATA = Path(__file__).parents[2] / "sample_data"
 NORMALS = Gaussian(columns=("x",), means=np.array([[0.0], [100.0]]), covariances=np.ones((2, 1, 1)))
 EVEN = Mixture(weights=np.array([0.5, 0.5]))
 
 
-def subject_of(model, *chunks):
-    return Subject(model, Local(chunks), chunks[0], sum(chunk.rows for chunk in chunks))
+def estimate_of(model, *chunks):
+    return Estimate(Candidate(model), Local(chunks), chunks[0], sum(chunk.rows for chunk in chunks))
 
 
 def chunks_of(data):
@@ -45,7 +46,7 @@ def test_weights_count_as_rows_and_the_interval_is_the_textbook_one():
 
 def test_resampling_draws_across_chunks():
     chunks = [Chunk(("x",), np.zeros((1, 50))), Chunk(("x",), np.zeros((1, 50)), np.resize([0.0, 6.0], 50), offset=50)]
-    subject = subject_of(Model(EVEN, (NORMALS,)), *chunks)
+    subject = estimate_of(Model(EVEN, (NORMALS,)), *chunks)
     weights = replicates.chunk_weights(subject.data)
     drawn = np.array([[c.weights for c in chunks_of(replicates.resampled(subject, weights, (i,)))] for i in range(400)])
     assert (drawn.sum(axis=(1, 2)) == 200).all()
@@ -57,27 +58,29 @@ def test_a_simulated_chain_runs_on_across_chunks_and_keeps_the_gaps():
     model = Model(Markov(start=np.array([1.0, 0]), transitions=np.array([[0.0, 1], [1, 0]])), (NORMALS,))
     first = Chunk(("x",), np.array([[1, np.nan, 1]]))
     second = Chunk(("x",), np.ones((1, 5)), starts=np.array([3]), offset=3)
-    drawn = chunks_of(replicates.simulated(subject_of(model, first, second), model, (0,)))
+    drawn = chunks_of(replicates.simulated(estimate_of(model, first, second), model, (0,)))
     values = np.hstack([chunk.by_row(chunk.values[0]) for chunk in drawn])
     np.testing.assert_array_equal(np.round(values / 100), [0, np.nan, 0, 1, 0, 1, 0, 1])
 
 
 def test_simulation_keeps_each_row_its_trials_and_writes_out_weights():
-    model = Model(EVEN, (Binomial(columns=("s", "n"), probabilities=np.array([1.0, 1.0])),))
+    model = Model(EVEN, (Binomial(columns=("s",), trials_column="n", probabilities=np.array([1.0, 1.0])),))
     chunk = Chunk(("s", "n"), np.array([[0.0, 0], [3, 40]]), np.array([5.0, 2]))
-    (drawn,) = chunks_of(replicates.simulated(subject_of(model, chunk), model, (0,)))
+    (drawn,) = chunks_of(replicates.simulated(estimate_of(model, chunk), model, (0,)))
     assert drawn.by_row(drawn.values).tolist() == [[3] * 5 + [40] * 2] * 2
 
 
 def test_simulation_is_rounded_like_the_data():
     model, chunk = Model(EVEN, (NORMALS,)), Chunk(("x",), np.arange(0.25, 50, 0.5)[None])
-    (drawn,) = chunks_of(replicates.simulated(subject_of(model, chunk), model, (0,), replicates.grids_of(model, chunk)))
+    (drawn,) = chunks_of(
+        replicates.simulated(estimate_of(model, chunk), model, (0,), replicates.grids_of(model, chunk))
+    )
     assert (drawn.values % 0.5 == 0.25).all()
 
 
 def test_swapped_components_are_matched_back():
     model = Model(EVEN, (NORMALS,))
-    subject = subject_of(model, Chunk(("x",), np.array([[0.0, 1, 99]])))
+    subject = estimate_of(model, Chunk(("x",), np.array([[0.0, 1, 99]])))
     matched = bootstrap._matched(model.components(np.array([1, 0])), bootstrap._shares(model, subject), subject)
     assert matched.blocks[0].means.tolist() == [[0], [100]]
 
@@ -85,7 +88,7 @@ def test_swapped_components_are_matched_back():
 def test_data_that_is_not_kept_gives_the_same_intervals():
     x = np.random.default_rng(0).normal(np.resize([0, 100], 200))
     chunks = [Chunk(("x",), x[None, :120]), Chunk(("x",), x[None, 120:], offset=120)]
-    subject = subject_of(Model(EVEN, (NORMALS,)), *chunks)
+    subject = estimate_of(Model(EVEN, (NORMALS,)), *chunks)
     kept = bootstrap.intervals(subject, 5)
     streamed = bootstrap.intervals(replace(subject, in_memory=False, rows=10**9), 5)
     assert kept.low.document() == streamed.low.document()
@@ -148,7 +151,7 @@ def test_replicates_refitted_together_equal_those_refitted_alone(monkeypatch):
     frame = pd.DataFrame({"u": x[:, 0], "v": x[:, 1], "label": np.where(np.arange(200) % 30 == 6, "a", None)})
     options = {"labels": "label", "noise": True, "bootstrap": 5, "starts": 4}
     together = emfit.gmm(frame, 2, **options)
-    monkeypatch.setattr(bootstrap, "batch_size", lambda subject: 1)
+    monkeypatch.setattr(bootstrap, "_batch_size", lambda estimate: 1)
     for name in ("weights", "means"):
         alone = ends(emfit.gmm(frame, 2, **options), name)
         np.testing.assert_allclose(ends(together, name), alone, atol=2e-3, equal_nan=False)

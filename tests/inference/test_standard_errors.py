@@ -9,8 +9,8 @@ import pytest
 from scipy import linalg, stats
 
 import emfit
-from emfit.inference import standard_errors
-from emfit.inference.matrices import MatrixChart
+from emfit.inference import information
+from emfit.inference.directions import MatrixMoves
 from emfit.model.families.base.covariance import STRUCTURES
 
 DATA = Path(__file__).parents[2] / "sample_data"
@@ -63,7 +63,7 @@ def test_every_covariance_structure(structure, delta_errors):
 
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_the_chart_has_a_direction_for_each_degree_of_freedom(structure):
-    tangents = MatrixChart.at(np.array([np.diag([1.0, 2, 4, 9])] * 3), structure).tangents
+    tangents = MatrixMoves.at(np.array([np.diag([1.0, 2, 4, 9])] * 3), structure).tangents
     assert (
         len(tangents) == np.linalg.matrix_rank(tangents.reshape(len(tangents), -1)) == STRUCTURES[structure].count(3, 4)
     )
@@ -165,6 +165,6 @@ def test_none_short_of_the_maximum():
 
 
 def test_past_the_limit_the_fit_is_kept(monkeypatch):
-    monkeypatch.setattr(standard_errors, "MAX_PARAMETERS", 4)
+    monkeypatch.setattr(information, "MAX_PARAMETERS", 4)
     fit = emfit.gmm(two_clouds(), 1, se=True)
     assert ["past the limit of 4" in notice.message for notice in fit.warnings] == [True]

@@ -12,6 +12,7 @@ from scipy import optimize, special, stats
 
 import emfit
 from emfit import em
+from emfit.em import Squarem
 from emfit.model.cells import Cells
 from emfit.model.chunks import Chunk, Local
 from emfit.model.families import NAMES, family_named, gaussian
@@ -21,7 +22,6 @@ from emfit.model.latent.mixture import Mixture
 from emfit.model.model import Model, stack
 from emfit.modelfile.fitted import Fitted
 from emfit.modelfile.reading import from_dict
-from emfit.search.acceleration import Squarem
 
 
 def matrices_of(structure):
@@ -100,8 +100,8 @@ class Trial:
 @cache
 def trial_of(case, latent="mixture", rows=150, gaps=True):
     rng, block = np.random.default_rng(7), truth_of(case)
-    components = LATENTS[latent].draw(rows, rng)
-    values = np.ascontiguousarray(block.sample(components, rng))
+    components = LATENTS[latent].draw(Chunk((), np.empty((0, rows))), rng)
+    values = np.ascontiguousarray(block.predictive().draw(components, rng))
     if gaps:
         values[rng.random(values.shape) < 0.1] = np.nan
         values[:, 3] = np.nan
@@ -142,12 +142,16 @@ def test_the_density_equals_scipys_and_a_missing_cell_is_marginalised(case, gaps
 @every_family
 def test_draws_and_marginals_follow_the_density(case):
     block = truth_of(case)
-    draws = block.sample(np.ones(3000, dtype=int), np.random.default_rng(0))
-    assert not block.outside(draws, **FAMILIES[case][0]).any()
+    draws = block.predictive().draw(np.ones(3000, dtype=int), np.random.default_rng(0))
+    assert not block.outside(Cells(draws)).any()
     if block.symbolic:
         assert np.bincount(draws[0].astype(int)) / 3000 == pytest.approx(block.probabilities[1], abs=0.03)
         return
-    marginal, x, points = block.marginal(0), draws[0], np.quantile(draws[0], [0.1, 0.5, 0.9], method="lower")
+    marginal, x, points = (
+        block.predictive().marginal(),
+        draws[0],
+        np.quantile(draws[0], [0.1, 0.5, 0.9], method="lower"),
+    )
     assert marginal.cdf(points)[1] == pytest.approx((x <= points[:, None]).mean(axis=1), abs=0.03)
     alone = np.vstack([points, np.full((len(draws) - 1, 3), np.nan)])
     density = marginal.pmf(points) if block.discrete else marginal.pdf(points)
@@ -241,7 +245,7 @@ def test_the_gradient_equals_numerical_differentiation(case, latent):
 
 def fixings():
     for name in NAMES:
-        declared = list(family_named(name).declared())
+        declared = list(truth_of(name).declared())
         for fixed in (each for count in range(len(declared)) for each in combinations(declared, count)):
             yield pytest.param(name, frozenset(fixed), id="-".join([name, *fixed]))
 

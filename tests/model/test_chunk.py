@@ -12,7 +12,7 @@ from emfit.parallel import ordered_map, threads
 def test_collapsing_loses_nothing(levels):
     rng = np.random.default_rng(0)
     values, weights = rng.choice(levels, (2, 500)), rng.random(500)
-    chunk = Chunk(("a", "b"), values, weights).collapsed()
+    chunk = Chunk(("a", "b"), values, weights).merged()
     assert chunk.entries == len(levels) ** 2
     assert np.array_equal(chunk.by_row(chunk.values), values, equal_nan=True)
     assert chunk.weights[chunk.index[0]] == pytest.approx(weights[chunk.index == chunk.index[0]].sum())
@@ -20,7 +20,7 @@ def test_collapsing_loses_nothing(levels):
 
 def test_rows_with_other_labels_stay_apart():
     labels = np.resize([0, 1, -1], 30)
-    chunk = Chunk(("a",), np.ones((1, 30)), labels=labels).collapsed()
+    chunk = Chunk(("a",), np.ones((1, 30)), labels=labels).merged()
     assert np.array_equal(chunk.labels[chunk.index], labels)
 
 

@@ -108,7 +108,7 @@ def test_everything_that_a_fit_reports_survives_reading(samples, options):
         (MIXTURE, ["emissions", 0, "covariance"], "diag", r"emissions\[0\].covariances do not have"),
         (MIXTURE, ["emissions", 0, "columns", 1], "eruptions", "in the model already"),
         (MIXTURE, ["emissions", 0, "columns", 1], "\ud800", "Unicode"),
-        (CHAIN, ["transitions", 1], [0.5, 0.6], "transitions must be chances that sum to 1, not to 1.1"),
+        (CHAIN, ["transitions", 1], [0.5, 0.6], "transitions must be probabilities that sum to 1, not to 1.1"),
         (CHAIN, ["input", "transform"], "sqrt", "input.*sqrt"),
         (CHAIN, ["input", "na"], [1], "input.na"),
         (CHAIN, ["warnings"], [{"code": "x"}], r"warnings\[0\].message"),

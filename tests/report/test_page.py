@@ -71,7 +71,7 @@ def test_the_same_input_gives_the_same_bytes(suffix, start, monkeypatch):
 def test_the_output_must_be_a_page_or_a_figure(args):
     done = report(*args)
     assert done.exit_code == 2
-    assert ".html, .png, .svg or .pdf" in done.stderr
+    assert ".html, .png, .svg" in done.stderr
 
 
 def test_bad_data_leaves_an_earlier_page_alone():

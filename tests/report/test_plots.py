@@ -57,10 +57,10 @@ def gathered(fitted, columns, **options):
 
 def simulated(fitted, n):
     rng, model = np.random.default_rng(5), fitted.model
-    owners = model.latent.draw(n, rng)
+    owners = model.latent.draw(Chunk((), np.empty((0, n))), rng)
     columns = {}
     for each in model.blocks:
-        values = each.sample(owners, rng)
+        values = each.predictive().draw(owners, rng)
         columns |= zip(
             each.columns, np.array(each.symbols)[values.astype(int)] if each.symbolic else values, strict=True
         )

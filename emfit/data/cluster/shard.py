@@ -132,4 +132,4 @@ def share(chunks: Sequence[Chunk], number: int, shares: int, sequential: bool) -
     for chunk in chunks:
         begin, end = max(first - chunk.offset, 0), min(stop - chunk.offset, chunk.rows)
         if begin < end:
-            yield chunk if end - begin == chunk.rows else chunk.window(begin, end).collapsed()
+            yield chunk if end - begin == chunk.rows else chunk.window(begin, end).merged()

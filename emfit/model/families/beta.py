@@ -7,9 +7,10 @@ import numpy as np
 from scipy.special import digamma, expit, zeta
 
 from emfit.arrays import TINY, Bools, Floats, ratio
+from emfit.model.cells import Cells
 from emfit.model.families.base.continuous import Continuous
-from emfit.model.families.base.roots import summit
 from emfit.model.families.base.special import digamma_gap, excess, gamma_constant
+from emfit.model.newton import root
 from emfit.model.parameters import POSITIVE, parameter
 from emfit.model.statistics import Sums
 
@@ -21,7 +22,7 @@ class Beta(Continuous):
     name = "beta"
     support = "numbers between 0 and 1, and neither 0 nor 1 itself"
     ends = (0.0, 1.0)
-    sharpest = 1e12
+    most_concentrated = 1e12
 
     alphas: Floats = parameter(POSITIVE)
     betas: Floats = parameter(POSITIVE)
@@ -35,30 +36,31 @@ class Beta(Continuous):
         return {"alphas": np.average(x, weights=weights), "betas": np.average(1 - x, weights=weights)}
 
     def log_pdf(self, x: Floats) -> Floats:
-        a, b, total = self.alphas[..., None], self.betas[..., None], self.sharpness[..., None]
+        a, b, total = self.alphas, self.betas, self.concentration
         constant = gamma_constant(a) + gamma_constant(b) - gamma_constant(total)
         misfit = a * excess(x * (total / a)) + b * excess((1 - x) * (total / b))
         return np.asarray(constant - misfit - np.log(x * (1 - x)))
 
-    def sums(self, x: Floats, responsibilities: Floats) -> Sums:
+    def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
+        x = cells.values[0]
         return responsibilities.sum(axis=-1), responsibilities @ np.log(x), responsibilities @ np.log1p(-x)
 
     def maximize(self, sums: Sums) -> Self:
         sizes, a, b = sums[0], self.alphas, self.betas
         logs, cologs = ratio(sums[1], sizes, _mean_log(a, b)), ratio(sums[2], sizes, _mean_log(b, a))
         if self.fixed:
-            alphas = summit(lambda alphas: logs - _mean_log(alphas, b), a, TINY, 1 / TINY)
+            alphas = root(lambda alphas: logs - _mean_log(alphas, b), a, TINY, 1 / TINY)
             return self.updated(
-                alphas=alphas, betas=summit(lambda betas: cologs - _mean_log(betas, a), b, TINY, 1 / TINY)
+                alphas=alphas, betas=root(lambda betas: cologs - _mean_log(betas, a), b, TINY, 1 / TINY)
             )
-        most = self.allowance(expit(logs - cologs))
+        most = self.limit(expit(logs - cologs))
         a, b = _newton(logs, cologs, most)
         if (over := a + b > most).any():
 
             def split(odds: Floats) -> tuple[Floats, Floats]:
                 return most * odds / (1 + odds), most / (1 + odds)
 
-            odds = summit(
+            odds = root(
                 lambda o: logs - cologs - _mean_log(*split(o)) + _mean_log(*split(1 / o)), a / b, TINY, 1 / TINY
             )
             a, b = np.where(over, split(odds), (a, b))
@@ -78,11 +80,11 @@ class Beta(Continuous):
         return np.asarray(expit(digamma(self.alphas) - digamma(self.betas)))
 
     @property
-    def centres(self) -> Floats:
-        return (self.alphas / self.sharpness)[:, None]
+    def mean(self) -> Floats:
+        return self.alphas / self.concentration
 
     @property
-    def sharpness(self) -> Floats:
+    def concentration(self) -> Floats:
         return self.alphas + self.betas
 
     def straightened(self, x: Floats) -> Floats:
@@ -94,7 +96,7 @@ class Beta(Continuous):
     def distribution(self) -> Any:
         from scipy import stats
 
-        return stats.beta(self.alphas[:, None], self.betas[:, None])
+        return stats.beta(self.alphas, self.betas)
 
 
 def _mean_log(a: Floats, b: Floats) -> Floats:

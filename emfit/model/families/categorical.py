@@ -1,13 +1,13 @@
 """One of a fixed set of symbols."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from emfit.arrays import Floats, Ints, log, ratio
+from emfit.arrays import Floats, Ints, log, ratio, softmax
 from emfit.model.cells import Cells
-from emfit.model.families.base.family import Family
+from emfit.model.families.base.family import Family, Predictive
 from emfit.model.parameters import SIMPLEX, Fraction, parameter, setting
 from emfit.model.statistics import Sums
 
@@ -20,14 +20,13 @@ class Categorical(Family):
     symbolic = True
     discrete = True
     support = "any symbol"
+    location, link = "probabilities", "logit"
 
     symbols: tuple[str, ...] = setting()
     probabilities: Floats = parameter(SIMPLEX, "k symbols")
 
-    @classmethod
-    def guess(cls, cells: Cells, weights: Floats, **fields: Any) -> Self:
-        count = len(fields["symbols"])
-        return cls(probabilities=np.full((1, count), 1 / count), **fields)
+    def guess(self, cells: Cells, weights: Floats) -> Self:
+        return self.assigned(probabilities=np.full((1, len(self.symbols)), 1 / len(self.symbols)))
 
     def problem(self) -> str | None:
         texts = isinstance(self.symbols, tuple) and all(isinstance(symbol, str) for symbol in self.symbols)
@@ -71,25 +70,40 @@ class Categorical(Family):
     def outcomes(self) -> float:
         return len(self.symbols)
 
+    def predictive(self, cells: Cells | None = None) -> Predictive:
+        by_row = None if cells is None else cells.predictor
+        return Symbolic(self.probabilities[..., None] if by_row is None else softmax(by_row)[0])
+
+
+@dataclass(frozen=True)
+class Symbolic(Predictive):
+    probabilities: Floats  # (k, symbols, rows)
+
     @property
-    def centres(self) -> None:
-        return None
+    def means(self) -> Floats:
+        return self.probabilities
 
-    def marginal(self, column: int, cells: Cells | None = None) -> None:
-        return None
+    def marginal(self, column: int = 0) -> Self:
+        return self
 
-    def sample(self, components: Ints, rng: np.random.Generator) -> Floats:
+    def cdf(self, codes: Floats) -> Floats:
+        below = np.pad(self.probabilities.cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
+        return np.asarray(below[:, codes.astype(np.intp) + 1, np.arange(len(codes)) % below.shape[-1]])
+
+    def draw(self, components: Ints, rng: np.random.Generator) -> Floats:
         drawn = np.empty((1, len(components)))
-        for component, chances in enumerate(self.probabilities):
+        for component, totals in enumerate(self.probabilities.cumsum(axis=1)):
             rows = components == component
-            drawn[0, rows] = rng.choice(len(chances), size=rows.sum(), p=chances / chances.sum())
+            draws, totals = rng.random(rows.sum()), totals / totals[-1]
+            alike = totals.shape[1] == 1
+            drawn[0, rows] = totals[:, 0].searchsorted(draws, "right") if alike else (totals[:, rows] <= draws).sum(0)
         return drawn
 
-    def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
-        filled = cells.values.copy()
-        if cells.blank is not None:
-            filled[0, cells.blank] = (self.probabilities.T @ responsibilities[:, cells.blank]).argmax(axis=0)
-        return filled
+    def expected(self, probabilities: Floats) -> Floats:
+        """The likeliest symbol."""
+        alike = self.probabilities.shape[-1] == 1
+        mixed = self.probabilities[..., 0].T @ probabilities if alike else super().expected(probabilities)
+        return np.where(np.isnan(mixed[:1]), np.nan, mixed.argmax(axis=0))
 
 
 FAMILY = Categorical

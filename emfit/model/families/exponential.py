@@ -17,8 +17,9 @@ class Exponential(Continuous):
     """The mean is also the standard deviation, so a component can collapse only onto 0."""
 
     name = "exponential"
-    fears_outliers = True
+    light_tailed = True
     support = "numbers from 0 up"
+    location = "rates"
 
     rates: Floats = parameter(POSITIVE)
 
@@ -34,10 +35,10 @@ class Exponential(Continuous):
         return np.cbrt(cells.values)  # nearly normal, and unlike the log it takes 0
 
     def log_pdf(self, x: Floats) -> Floats:
-        rates = self.rates[..., None]
-        return np.asarray(np.log(rates) - rates * x)
+        return np.asarray(np.log(self.rates) - self.rates * x)
 
-    def sums(self, x: Floats, responsibilities: Floats) -> Sums:
+    def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
+        x = cells.values[0]
         return responsibilities.sum(axis=-1), responsibilities @ x
 
     def maximize(self, sums: Sums) -> Self:
@@ -59,13 +60,20 @@ class Exponential(Continuous):
         return 1 / self.rates
 
     @property
-    def sharpness(self) -> Floats:
+    def concentration(self) -> Floats:
         return np.ones(self.shape)
+
+    @property
+    def mean(self) -> Floats:
+        return self.peaks
+
+    def located(self, predictor: Floats) -> Self:
+        return super().located(-predictor)
 
     def distribution(self) -> Any:
         from scipy import stats
 
-        return stats.expon(scale=self.centres)
+        return stats.expon(scale=self.mean)
 
 
 FAMILY = Exponential

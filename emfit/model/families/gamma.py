@@ -7,10 +7,11 @@ import numpy as np
 from scipy.special import digamma
 
 from emfit.arrays import TINY, Floats, ratio
-from emfit.model.families.base.continuous import ABOVE_ZERO, Continuous, is_positive
-from emfit.model.families.base.roots import summit
+from emfit.model.cells import Cells
+from emfit.model.families.base.continuous import Continuous, is_positive
 from emfit.model.families.base.special import digamma_gap, excess, gamma_constant
 from emfit.model.families.base.univariate import moments
+from emfit.model.newton import root
 from emfit.model.parameters import POSITIVE, parameter
 from emfit.model.statistics import Sums
 
@@ -18,8 +19,9 @@ from emfit.model.statistics import Sums
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Gamma(Continuous):
     name = "gamma"
-    fears_outliers = True
-    support = ABOVE_ZERO
+    light_tailed = True
+    support = "numbers above 0"
+    location = "scales"
     allows = staticmethod(is_positive)
 
     shapes: Floats = parameter(POSITIVE)
@@ -32,11 +34,11 @@ class Gamma(Continuous):
         return {"shapes": shape, "scales": mean / shape}
 
     def log_pdf(self, x: Floats) -> Floats:
-        shapes = self.shapes[..., None]
-        return np.asarray(gamma_constant(shapes) - shapes * excess(x / self.peaks[..., None]) - np.log(x))
+        return np.asarray(gamma_constant(self.shapes) - self.shapes * excess(x / self.mean) - np.log(x))
 
-    def sums(self, x: Floats, responsibilities: Floats) -> Sums:
+    def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
         """Of the values as multiples of the current means, so that a narrow component costs no digits."""
+        x = cells.values[0]
         spreads = np.vecdot(responsibilities, excess(x / self.peaks[..., None]))
         return responsibilities.sum(axis=-1), responsibilities @ x / self.peaks, spreads
 
@@ -46,10 +48,10 @@ class Gamma(Continuous):
         means, shapes = growth * self.peaks, self.shapes
         if "scales" in self.fixed:
             target = np.log(shapes) + growth - 1 - spread
-            return self.updated(shapes=summit(lambda a: target - digamma(a), np.exp(target) + 0.5, TINY, np.inf))
+            return self.updated(shapes=root(lambda a: target - digamma(a), np.exp(target) + 0.5, TINY, np.inf))
         if "shapes" not in self.fixed:
             gap = np.maximum(spread - excess(growth), TINY)
-            shapes = summit(lambda a: np.log(digamma_gap(a) / gap), 0.5 / gap, TINY, self.allowance(means))
+            shapes = root(lambda a: np.log(digamma_gap(a) / gap), 0.5 / gap, TINY, self.limit(means))
         return self.updated(shapes=shapes, scales=means / shapes)
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
@@ -68,13 +70,20 @@ class Gamma(Continuous):
         return self.shapes * self.scales
 
     @property
-    def sharpness(self) -> Floats:
+    def concentration(self) -> Floats:
         return self.shapes
+
+    @property
+    def mean(self) -> Floats:
+        return self.peaks
+
+    def located(self, predictor: Floats) -> Self:
+        return super().located(predictor - np.log(self.shapes))
 
     def distribution(self) -> Any:
         from scipy import stats
 
-        return stats.gamma(self.shapes[:, None], scale=self.scales[:, None])
+        return stats.gamma(self.shapes, scale=self.scales)
 
 
 FAMILY = Gamma

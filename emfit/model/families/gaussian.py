@@ -21,12 +21,12 @@ _COMPILED_FROM = 25_000
 class Gaussian(Elliptical):
     name = "gaussian"
     matrix_name = "covariances"
-    fears_outliers = True
+    light_tailed = True
 
     covariances: Floats = parameter(POSITIVE_DEFINITE, "k d d")
 
     def _compiled(self, cells: Cells) -> bool:
-        return cells.values.size * self.k >= _COMPILED_FROM and kernels.vectorized()
+        return cells.predictor is None and cells.values.size * self.k >= _COMPILED_FROM and kernels.vectorized()
 
     def _as_batch(self, array: Floats) -> Floats:
         """With exactly one batch axis, as the kernels want."""
@@ -58,8 +58,9 @@ class Gaussian(Elliptical):
 
             shares, means = self._as_batch(responsibilities), self._as_batch(self.means)
             return tuple(self._unbatched(*moments(cells.whole_rows, shares, means, diagonal=self.whitening.diagonal)))
-        sums, scatter = self.whitening.deviations(cells).moments(responsibilities, responsibilities)
-        return responsibilities.sum(axis=-1), sums, scatter
+        deviations = self.whitening.deviations(cells)
+        sums, scatter = deviations.moments(responsibilities, responsibilities)
+        return responsibilities.sum(axis=-1), sums, scatter, *deviations.products(responsibilities, cells.design)
 
     def fused_mixture_pass(
         self, cells: Cells, weights: Floats | None, log_weights: Floats
@@ -75,7 +76,7 @@ class Gaussian(Elliptical):
         return log_likelihood, sums[0], tuple(sums)
 
     def maximize(self, sums: Sums) -> Self:
-        return self.relocated(sums[0], *sums)
+        return self.relocated(sums[0], sums[1], sums[2], pull=sums[0])
 
     def fractions(self, sums: Sums) -> dict[str, Fraction]:
         sizes, totals, scatter = sums[0][:, None], sums[1], sums[2]
@@ -88,9 +89,13 @@ class Gaussian(Elliptical):
         return {"means": Fraction("Σ r·x / Σ r", totals + sizes * self.means, sizes), "covariances": spread}
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
-        return self.location_gradient(*sums)
+        return self.location_gradient(*sums[:3])
 
     def surprise(self, cells: Cells, owners: Ints, sizes: Floats) -> Floats:
+        """How many normal deviations each row would lie from its component, had it been left out of the fit.
+
+        Columns × rows: the figure stands at the cell most to blame, and the rest are 0.
+        """
         deviations, rows, n = self.whitening.deviations(cells), np.arange(len(owners)), sizes[owners]
         squares, d = self.whitening.squared_distances(deviations)[owners, rows], np.maximum(deviations.dimensions, 1)
         # A row inflates its own component. Without it, its distance follows an F law (Hotelling), ...
@@ -103,13 +108,10 @@ class Gaussian(Elliptical):
         blamed = np.where(np.isnan(cells.values), -1, offsets.T).argmax(axis=0)
         return np.asarray((np.arange(len(self.columns))[:, None] == blamed) * normal)
 
-    def marginal(self, column: int, cells: Cells | None = None) -> Any:
+    def distribution(self, means: Floats, widths: Floats) -> Any:
         from scipy import stats
 
-        return stats.norm(self.means[:, [column]], np.sqrt(self.covariances[:, column, [column]]))
-
-    def sample(self, components: Ints, rng: np.random.Generator) -> Floats:
-        return self.means[components].T + self.normal_deviations(components, rng)
+        return stats.norm(means, widths)
 
 
 FAMILY = Gaussian

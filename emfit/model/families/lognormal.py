@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from emfit.arrays import Floats, ratio
-from emfit.model.families.base.continuous import ABOVE_ZERO, Continuous, is_positive
+from emfit.model.cells import Cells
+from emfit.model.families.base.continuous import Continuous, is_positive
 from emfit.model.families.base.univariate import moments
 from emfit.model.parameters import FREE, POSITIVE, parameter
 from emfit.model.statistics import Sums
@@ -17,8 +18,9 @@ _LARGEST_LOG = 700.0  # whose exponential is a finite float
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Lognormal(Continuous):
     name = "lognormal"
-    fears_outliers = True
-    support = ABOVE_ZERO
+    light_tailed = True
+    support = "numbers above 0"
+    location, link = "log_means", "identity"
     allows = staticmethod(is_positive)
 
     log_means: Floats = parameter(FREE)
@@ -30,11 +32,12 @@ class Lognormal(Continuous):
         return {"log_means": mean, "log_sds": np.sqrt(variance) or 1.0}
 
     def log_pdf(self, x: Floats) -> Floats:
-        logs, sds = np.log(x), self.log_sds[..., None]
-        standard = (logs - self.log_means[..., None]) / sds
+        logs, sds = np.log(x), self.log_sds
+        standard = (logs - self.log_means) / sds
         return np.asarray(-0.5 * standard**2 - np.log(sds * np.sqrt(2 * np.pi)) - logs)
 
-    def sums(self, x: Floats, responsibilities: Floats) -> Sums:
+    def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
+        x = cells.values[0]
         centred = np.log(x) - self.log_means[..., None]
         pulls = centred * responsibilities
         return responsibilities.sum(axis=-1), pulls.sum(axis=-1), np.vecdot(pulls, centred)
@@ -43,12 +46,15 @@ class Lognormal(Continuous):
         sizes, offsets, squares = sums
         shift = 0.0 if "log_means" in self.fixed else ratio(offsets, sizes)
         moved = self.updated(log_means=self.log_means + shift)
-        variances = np.maximum(ratio(squares, sizes, self.log_sds**2) - shift**2, 1 / self.allowance(moved.peaks))
+        variances = np.maximum(ratio(squares, sizes, self.log_sds**2) - shift**2, 1 / self.limit(moved.peaks))
         return moved.updated(log_sds=np.sqrt(variances))
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
         sizes, offsets, squares = sums
-        return {"log_means": offsets * self.sharpness, "log_sds": (squares * self.sharpness - sizes) / self.log_sds}
+        return {
+            "log_means": offsets * self.concentration,
+            "log_sds": (squares * self.concentration - sizes) / self.log_sds,
+        }
 
     def scale(self, name: str) -> Floats | float:
         return self.log_sds if name == "log_means" else 1.0
@@ -61,17 +67,24 @@ class Lognormal(Continuous):
         return np.exp(np.clip(self.log_means, -_LARGEST_LOG, _LARGEST_LOG))
 
     @property
-    def sharpness(self) -> Floats:
+    def concentration(self) -> Floats:
         return self.log_sds**-2
 
     @property
-    def centres(self) -> Floats:
-        return np.exp(np.minimum(self.log_means + self.log_sds**2 / 2, _LARGEST_LOG))[:, None]
+    def mean(self) -> Floats:
+        return np.exp(np.minimum(self.log_means + self.log_sds**2 / 2, _LARGEST_LOG))
+
+    @property
+    def predictor(self) -> Floats:
+        return self.log_means
+
+    def located(self, predictor: Floats) -> Self:
+        return self.assigned(log_means=predictor)
 
     def distribution(self) -> Any:
         from scipy import stats
 
-        return stats.lognorm(self.log_sds[:, None], scale=self.peaks[:, None])
+        return stats.lognorm(self.log_sds, scale=self.peaks)
 
 
 FAMILY = Lognormal

@@ -7,9 +7,9 @@ import numpy as np
 
 from emfit.arrays import TINY, Floats, ratio
 from emfit.model.cells import Cells
-from emfit.model.families.base.roots import summit
 from emfit.model.families.base.special import digamma_gap, excess, log_binomial
 from emfit.model.families.base.univariate import Univariate, is_count
+from emfit.model.newton import root
 from emfit.model.parameters import NON_NEGATIVE, POSITIVE, parameter
 from emfit.model.statistics import Sums
 
@@ -43,8 +43,9 @@ class Tally:
 class NegativeBinomial(Univariate):
     name = "negbin"
     discrete = True
-    fears_outliers = True
+    light_tailed = True
     support = "whole numbers from 0 up"
+    location = "means"
     allows = staticmethod(is_count)
 
     means: Floats = parameter(NON_NEGATIVE)
@@ -58,10 +59,11 @@ class NegativeBinomial(Univariate):
         return np.log1p(cells.values)
 
     def log_pdf(self, x: Floats) -> Floats:
-        means, sizes = self.means[..., None], self.sizes[..., None]
+        means, sizes = self.means, self.sizes
         return log_binomial(x, sizes, means / (means + sizes), sizes / (means + sizes)) - np.log1p(x / sizes)
 
-    def sums(self, x: Floats, responsibilities: Floats) -> Sums:
+    def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
+        x = cells.values[0]
         return (Tally.of(x, responsibilities),)
 
     def maximize(self, sums: Sums) -> Self:
@@ -74,7 +76,7 @@ class NegativeBinomial(Univariate):
         extra = ratio(np.vecdot(tally.weights, (tally.values - means[..., None]) ** 2), rows) - means
         start = np.maximum(ratio(means**2, extra, most), _SMALLEST_SIZE)
         # The factor straightens the slope, which would otherwise die away like 1 / size².
-        sizes = summit(lambda r: tally.size_slope(means, r) * r * (r + means), start, _SMALLEST_SIZE, most)
+        sizes = root(lambda r: tally.size_slope(means, r) * r * (r + means), start, _SMALLEST_SIZE, most)
         return moved.updated(sizes=np.where(rows * means > 1e-20, sizes, self.sizes))  # zeros alone fix no size
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
@@ -95,13 +97,13 @@ class NegativeBinomial(Univariate):
         return self.updated(sizes=np.clip(self.sizes, _SMALLEST_SIZE, self._largest_sizes))
 
     @property
-    def centres(self) -> Floats:
-        return self.means[:, None]
+    def mean(self) -> Floats:
+        return self.means
 
     def distribution(self) -> Any:
         from scipy import stats
 
-        return stats.nbinom(self.sizes[:, None], (self.sizes / (self.sizes + self.means))[:, None])
+        return stats.nbinom(self.sizes, self.sizes / (self.sizes + self.means))
 
 
 FAMILY = NegativeBinomial

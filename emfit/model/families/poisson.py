@@ -17,8 +17,9 @@ from emfit.model.statistics import Sums
 class Poisson(Univariate):
     name = "poisson"
     discrete = True
-    fears_outliers = True
+    light_tailed = True
     support = "whole numbers from 0 up"
+    location = "rates"
     allows = staticmethod(is_count)
 
     rates: Floats = parameter(NON_NEGATIVE)
@@ -31,9 +32,10 @@ class Poisson(Univariate):
         return np.sqrt(cells.values)
 
     def log_pdf(self, x: Floats) -> Floats:
-        return log_poisson(x, self.rates[..., None])
+        return log_poisson(x, self.rates)
 
-    def sums(self, x: Floats, responsibilities: Floats) -> Sums:
+    def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
+        x = cells.values[0]
         return responsibilities.sum(axis=-1), responsibilities @ x
 
     def maximize(self, sums: Sums) -> Self:
@@ -49,13 +51,13 @@ class Poisson(Univariate):
         return {"rates": ratio(events, self.rates) - sizes}
 
     @property
-    def centres(self) -> Floats:
-        return self.rates[:, None]
+    def mean(self) -> Floats:
+        return self.rates
 
     def distribution(self) -> Any:
         from scipy import stats
 
-        return stats.poisson(self.rates[:, None])
+        return stats.poisson(self.rates)
 
 
 FAMILY = Poisson

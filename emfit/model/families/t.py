@@ -30,9 +30,8 @@ class StudentT(Elliptical):
     scales: Floats = parameter(POSITIVE_DEFINITE, "k d d")
     df: Floats = parameter(POSITIVE)
 
-    @classmethod
-    def guess(cls, cells: Cells, weights: Floats, **fields: Any) -> Self:
-        return super().guess(cells, weights, df=np.array([_FIRST_DF]), **fields)
+    def guess(self, cells: Cells, weights: Floats) -> Self:
+        return super().guess(cells, weights).assigned(df=np.array([_FIRST_DF]))
 
     def _halves(self, dimensions: Floats | int) -> tuple[Floats, Ints]:
         """(df + d) / 2 for each number d of observed cells that occurs, and which of them each row has."""
@@ -59,22 +58,19 @@ class StudentT(Elliptical):
         slopes = (digamma(halves) - digamma(df / 2))[..., kinds] - np.log1p(squares / df) + surplus
         curves = (zeta(2, halves) - zeta(2, df / 2))[..., kinds] / 2 + (squares / df - surplus) * inverses
         pull = responsibilities * inverses * (df + deviations.dimensions)
-        sizes, derivatives = (
-            responsibilities.sum(axis=-1),
-            (np.vecdot(responsibilities, d) / 2 for d in (slopes, curves)),
-        )
-        return sizes, pull.sum(axis=-1), *deviations.moments(pull, responsibilities), *derivatives
+        derivatives = (np.vecdot(responsibilities, each) / 2 for each in (slopes, curves))
+        moments = responsibilities.sum(axis=-1), *deviations.moments(pull, responsibilities), pull.sum(axis=-1)
+        return *moments, *derivatives, *deviations.products(pull, cells.design)
 
     def maximize(self, sums: Sums) -> Self:
-        *moments, slope, curve = sums
+        *moments, slope, curve = sums[:6]
         # In log df. The step is Newton's near the peak, and never longer than the limit or downhill.
         step = ratio(slope, np.hypot(slope + self.df * curve, slope / _LONGEST_STEP))
         df = np.clip(self.df * np.exp(step), np.minimum(self.df, _FEWEST_DF), np.maximum(self.df, _MOST_DF))
         return self.relocated(*moments).updated(df=df)
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
-        sizes, _, offsets, scatter, slope, _ = sums
-        return self.location_gradient(sizes, offsets, scatter) | {"df": slope}
+        return self.location_gradient(*sums[:3]) | {"df": sums[4]}
 
     def scale(self, name: str) -> Floats | float:
         """A step in df matters less, the nearer the Gaussian is."""
@@ -83,14 +79,13 @@ class StudentT(Elliptical):
     def clamped(self) -> Self:
         return super().clamped().updated(df=np.clip(self.df, _FEWEST_DF, _MOST_DF))
 
-    def marginal(self, column: int, cells: Cells | None = None) -> Any:
+    def distribution(self, means: Floats, widths: Floats) -> Any:
         from scipy import stats
 
-        return stats.t(self.df[:, None], self.means[:, [column]], np.sqrt(self.scales[:, column, [column]]))
+        return stats.t(self.df[:, None], means, widths)
 
-    def sample(self, components: Ints, rng: np.random.Generator) -> Floats:
-        df = self.df[components]
-        return self.means[components].T + self.normal_deviations(components, rng) * np.sqrt(df / rng.chisquare(df))
+    def stretches(self, components: Ints, rng: np.random.Generator) -> Floats:
+        return np.sqrt(self.df[components] / rng.chisquare(self.df[components]))
 
 
 FAMILY = StudentT

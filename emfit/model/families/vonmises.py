@@ -6,15 +6,37 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import i0e, i1e
 
-from emfit.arrays import TINY, Bools, Floats, Ints, ratio
+from emfit.arrays import TINY, Bools, Floats, ratio
 from emfit.model.cells import Cells
-from emfit.model.families.base.angles import ANGLE, TURN, cut_at_pi, wrapped
 from emfit.model.families.base.continuous import Continuous
-from emfit.model.families.base.roots import summit
-from emfit.model.parameters import NON_NEGATIVE, parameter
+from emfit.model.families.base.family import Predictive
+from emfit.model.families.base.univariate import Scalar
+from emfit.model.newton import root
+from emfit.model.parameters import NON_NEGATIVE, Constraint, parameter
 from emfit.model.statistics import Sums
 
 _UNIFORM = 1e-8  # a concentration that stands for none
+TURN = 2 * np.pi
+
+
+def wrapped(angles: Floats) -> Floats:
+    """Into (−π, π]. An angle already there keeps every digit."""
+    turned = angles - TURN * np.round(angles / TURN)
+    return np.where(np.abs(turned) >= np.pi, np.pi, turned)
+
+
+class Angle(Constraint):
+    def constrain(self, coordinates: Floats) -> Floats:
+        return wrapped(coordinates)
+
+    def beside(self, value: Floats, other: Floats) -> Floats:
+        return other + wrapped(value - other)
+
+    def problem(self, value: Floats) -> str | None:
+        return None if (np.abs(value) <= TURN).all() else "must be in radians, from −π to π"
+
+
+ANGLE = Angle()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,15 +64,16 @@ class VonMises(Continuous):
 
     def _half_turns(self, x: Floats) -> Any:
         """exp(i (x − mean) / 2). Its sine gives 1 − cos(x − mean) without cancellation."""
-        return np.exp(0.5j * x) * np.exp(-0.5j * self.means)[..., None]
+        return np.exp(0.5j * x) * np.exp(-0.5j * self.means)
 
     def log_pdf(self, x: Floats) -> Floats:
-        kappa = self.concentrations[..., None]
+        kappa = self.concentrations
         return np.asarray(-2 * kappa * self._half_turns(x).imag ** 2 - np.log(TURN * i0e(kappa)))
 
-    def sums(self, x: Floats, responsibilities: Floats) -> Sums:
+    def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
         """Sizes, and sums of the sine and of 1 − the cosine of the angles from the current means."""
-        halves = self._half_turns(x)
+        x = cells.values[0]
+        halves = self.by_row(cells)._half_turns(x)
         pulls = 2 * responsibilities * halves.imag
         return responsibilities.sum(axis=-1), np.vecdot(pulls, halves.real), np.vecdot(pulls, halves.imag)
 
@@ -62,7 +85,7 @@ class VonMises(Continuous):
             spread = (spread * (2 - spread) - sine**2) / (1 + np.hypot(sine, 1 - spread))
         spread = np.maximum(spread, TINY)
         start = np.maximum(1 - spread, _UNIFORM) * (1.5 + 0.5 / spread)
-        kappa = summit(lambda k: np.log(_circular_variance(k) / spread), start, _UNIFORM, self.allowance(means))
+        kappa = root(lambda k: np.log(_circular_variance(k) / spread), start, _UNIFORM, self.limit(means))
         return self.updated(means=means, concentrations=kappa)
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
@@ -81,11 +104,11 @@ class VonMises(Continuous):
         return self.means
 
     @property
-    def sharpness(self) -> Floats:
+    def concentration(self) -> Floats:
         return self.concentrations
 
     def straightened(self, x: Floats) -> Floats:
-        """The circle is cut opposite the sharpest component, so that its neighbours stay beside it."""
+        """The circle is cut opposite the narrowest component, so that its neighbours stay beside it."""
         return self.apart(x, np.take_along_axis(self.means, self.concentrations.argmax(axis=-1, keepdims=True), -1))
 
     def stretch(self, x: Floats) -> Floats:
@@ -94,16 +117,45 @@ class VonMises(Continuous):
     def apart(self, x: Floats, origin: Floats) -> Floats:
         return wrapped(x - origin)
 
+    @property
+    def mean(self) -> Floats:
+        return self.means
+
     def distribution(self) -> Any:
-        return cut_at_pi(self.means[:, None], self.concentrations[:, None])
+        return cut_at_pi(self.means, self.concentrations)
 
-    def sample(self, components: Ints, rng: np.random.Generator) -> Floats:
-        return wrapped(rng.vonmises(self.means[components], self.concentrations[components]))[None]
+    def rvs(self, rng: np.random.Generator) -> Floats:
+        return wrapped(rng.vonmises(self.means, self.concentrations))
 
-    def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
+    def predictive(self, cells: Cells | None = None) -> Predictive:
+        return Circular(self.by_row(cells))
+
+
+class Circular(Scalar):
+    def expected(self, probabilities: Floats) -> Floats:
         """The mean direction, in which a diffuse component counts for less."""
-        pulls = (1 - _circular_variance(self.concentrations)) * np.exp(1j * self.means)
-        return np.where(np.isnan(cells.values), wrapped(np.angle(pulls @ responsibilities)), cells.values)
+        pulls = (1 - _circular_variance(self.family.value("concentrations"))) * np.exp(1j * self.family.mean)
+        return wrapped(np.angle((pulls * probabilities).sum(axis=0, keepdims=True)))
+
+
+def cut_at_pi(means: Floats, concentrations: Floats) -> Any:
+    """A frozen von Mises distribution whose probabilities are counted from −π, wherever its mean is, so that they mix.
+
+    As in SciPy, the distribution function gains 1 with each further turn, which suits bins over any range.
+    """
+    from scipy.stats import rv_continuous, vonmises
+
+    class Cut(rv_continuous):  # type: ignore[misc]
+        def _argcheck(self, mean: Floats, kappa: Floats) -> Any:
+            return kappa >= 0
+
+        def _pdf(self, x: Floats, mean: Floats, kappa: Floats) -> Any:
+            return vonmises.pdf(x - mean, kappa)
+
+        def _cdf(self, x: Floats, mean: Floats, kappa: Floats) -> Any:
+            return vonmises.cdf(x - mean, kappa) - vonmises.cdf(-np.pi - mean, kappa)
+
+    return Cut(name="vonmises")(means, concentrations)
 
 
 def _circular_variance(kappa: Floats) -> Floats:

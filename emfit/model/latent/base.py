@@ -7,21 +7,46 @@ from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 
-from emfit.arrays import Floats, Ints
+from emfit.arrays import Bools, Floats, Ints
+from emfit.model.cells import Cells
 from emfit.model.chunks import Chunk
 from emfit.model.parameters import Part
 from emfit.model.statistics import Statistics, Sums
+
+NOISE = -1  # its label
+Unit = Literal["row", "group", "sequence"]
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """The component that soaks up outliers."""
+
+    density: float  # 1 / the volume of the box
+    box: tuple[tuple[float, float], ...] | None = None  # each column's ends; a file written by hand may lack them
+
+    def sides(self, centre: Floats) -> Floats:
+        """Columns × (low, high). Without a box, it is a cube about a centre."""
+        if self.box:
+            return np.array(self.box)
+        return np.asarray(centre[:, None] + np.array([-0.5, 0.5]) * self.density ** (-1 / len(centre)))
+
+    def log_density(self, cells: Cells) -> Floats:
+        """A missing cell leaves its side of the box out of the volume."""
+        logs = np.full(cells.values.shape[1], np.log(self.density))
+        if cells.missing is not None:
+            logs += np.log(np.ptp(self.sides(np.zeros(len(cells.values))), axis=1)) @ cells.missing
+        return logs
 
 
 class Emissions(Protocol):
     """The families of a model, taken together."""
 
     @property
-    def columns(self) -> tuple[str, ...]: ...
-
-    @property
     def width(self) -> int:
-        """The columns in the widest block."""
+        """The columns and terms in the widest block."""
+
+    def blank(self, chunk: Chunk) -> Bools | None:
+        """The entries with nothing observed, if there are any."""
 
     def log_density(self, chunk: Chunk) -> Floats:
         """(..., k, entries)"""
@@ -39,10 +64,11 @@ class Latent(Part, ABC):
     name: ClassVar[str]  # in the model file
     title: ClassVar[str]  # for people
     noun: ClassVar[str]  # what one hidden value is called
-    unit: ClassVar[Literal["row", "group", "sequence"]]  # what is independent
-    sequential: ClassVar[bool]  # whether the order of rows matters
     e_step_rule: ClassVar[str]  # how responsibilities are found, for --explain
     methods: ClassVar[tuple[str, ...]] = ()  # ways to decode, the default first
+
+    unit: Unit = "row"  # what is independent, and so is sampled, shared out, resampled and counted by BIC
+    noise: Uniform | None = None
 
     @abstractmethod
     def resized(self, k: int) -> Self:
@@ -66,21 +92,21 @@ class Latent(Part, ABC):
 
     @abstractmethod
     def posteriors(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[Floats]:
-        """For each chunk, each row's chance of each component given all the data: (k, rows)."""
+        """For each chunk, each row's probability of each component, and of any noise, given all the data."""
 
     @abstractmethod
     def decode(
         self, emissions: Emissions, chunks: Sequence[Chunk], method: str | None = None
     ) -> Iterator[tuple[Ints, Floats]]:
-        """For each chunk, each row's component, and its chances (k, rows)."""
+        """For each chunk, each row's component, and its probabilities (k, rows)."""
 
     @abstractmethod
     def row_scores(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[Floats]:
         """For each chunk, each row's unweighted log-likelihood given the rows before it."""
 
     @abstractmethod
-    def draw(self, n: int, rng: np.random.Generator, previous: int | None = None) -> Ints:
-        """The components of n simulated rows, which follow a row in component `previous` if that is given."""
+    def draw(self, rows: Chunk, rng: np.random.Generator, previous: int | None = None) -> Ints:
+        """Components for a chunk's rows. If it continues a sequence, the row before was in `previous`."""
 
     @property
     @abstractmethod

@@ -9,7 +9,7 @@ import numpy as np
 from emfit.arrays import Floats, Ints, ratio
 from emfit.model.chunks import Chunk
 from emfit.model.latent import chain
-from emfit.model.latent.base import Emissions, Latent
+from emfit.model.latent.base import Emissions, Latent, Unit
 from emfit.model.parameters import SPARSE_SIMPLEX, Fraction, parameter
 from emfit.model.statistics import Statistics, Sums, total
 
@@ -19,14 +19,13 @@ class Markov(Latent):
     name = "hmm"
     title = "hidden Markov model"
     noun = "state"
-    unit = "sequence"
-    sequential = True
     e_step_rule = (
         "The forward pass weighs the rows up to it, and the backward pass the rows after it."
         " Together they also give the expected number of moves from each state to each."
     )
     methods = ("viterbi", "smoothed", "filtered")
 
+    unit: Unit = "sequence"
     start: Floats = parameter(SPARSE_SIMPLEX)
     transitions: Floats = parameter(SPARSE_SIMPLEX, "k k")
 
@@ -94,8 +93,11 @@ class Markov(Latent):
     def row_scores(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[Floats]:
         return (scores for _, scores in self._filtered(emissions, chunks))
 
-    def draw(self, n: int, rng: np.random.Generator, previous: int | None = None) -> Ints:
-        return chain.simulate(self.start if previous is None else self.transitions[previous], self.transitions, n, rng)
+    def draw(self, rows: Chunk, rng: np.random.Generator, previous: int | None = None) -> Ints:
+        lengths = np.diff([0, *rows.starts, rows.rows]).tolist()
+        firsts = [self.start if previous is None else self.transitions[previous], *[self.start] * len(rows.starts)]
+        paths = (chain.simulate(p, self.transitions, n, rng) for p, n in zip(firsts, lengths, strict=True) if n)
+        return np.concatenate(list(paths))
 
     @property
     def shares(self) -> Floats:

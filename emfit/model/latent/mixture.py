@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from emfit.arrays import Floats, Ints, log, ratio, softmax
-from emfit.model.chunks import Chunk
-from emfit.model.latent.base import Emissions, Latent
+from emfit.model.chunks import UNLABELLED, Chunk
+from emfit.model.latent.base import NOISE, Emissions, Latent
 from emfit.model.parameters import SIMPLEX, Fraction, parameter
 from emfit.model.statistics import Statistics, Sums, total
 from emfit.parallel import ordered_map
@@ -22,17 +22,26 @@ class Mixture(Latent):
     name = "mixture"
     title = "mixture"
     noun = "component"
-    unit = "row"
-    sequential = False
     e_step_rule = "By Bayes' rule, it is weight(j) × the row's density under j, over the sum of all such products."
 
-    weights: Floats = parameter(SIMPLEX)
+    weights: Floats = parameter(SIMPLEX)  # with any noise's last
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.weights.shape[:-1], self.weights.shape[-1] - bool(self.noise))
 
     def resized(self, k: int) -> Self:
-        return replace(self, weights=np.full(k, 1 / k))
+        count = k + bool(self.noise)
+        return replace(self, weights=np.full(count, 1 / count))
+
+    def components(self, order: Ints) -> Self:
+        return super().components(np.append(order, self.k) if self.noise else order)
 
     def seeded(self, responsibilities: Floats, chunk: Chunk, rng: np.random.Generator) -> Self:
-        return self.maximize((responsibilities @ chunk.counts,))
+        sizes = responsibilities @ chunk.counts
+        if self.noise:
+            sizes = np.hstack([sizes, sizes.sum(axis=-1, keepdims=True) * rng.uniform(0.02, 0.5, (len(sizes), 1))])
+        return self.maximize((sizes,))
 
     def log_joint(self, emissions: Emissions, chunk: Chunk) -> Floats:
         """The log of weight × density: (..., k, entries)."""
@@ -51,14 +60,13 @@ class Mixture(Latent):
 
     def _expect_tile(self, emissions: Emissions, tile: Chunk) -> Statistics:
         responsibilities, scores = softmax(self.log_joint(emissions, tile))
-        weights, blank = tile.weights, tile.cells(emissions.columns).blank
+        weights, blank = tile.weights, emissions.blank(tile)
         if blank is not None:  # a row with nothing observed says nothing, unless it has a label
-            weights = tile.counts * (~blank | (False if tile.labels is None else tile.labels >= 0))
+            weights = tile.counts * (~blank | (False if tile.labels is None else tile.labels != UNLABELLED))
         if weights is not None:
-            responsibilities *= weights
+            responsibilities *= weights[..., None, :]
             scores = np.where(weights > 0, scores, 0.0) * weights
-        sizes = responsibilities.sum(axis=-1)
-        blocks = emissions.statistics(tile, responsibilities[..., : self.k, :])
+        sizes, blocks = responsibilities.sum(axis=-1), emissions.statistics(tile, responsibilities)
         return Statistics(scores.sum(axis=-1), sizes[..., : self.k], (sizes,), blocks)
 
     def _tiles(self, emissions: Emissions, chunk: Chunk) -> list[Chunk]:
@@ -86,24 +94,31 @@ class Mixture(Latent):
         return ordered_map(normalise, chunks, ahead=1)
 
     def posteriors(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[Floats]:
-        return (shares[: self.k] for shares, _ in self._normalised(emissions, chunks))
+        return (shares for shares, _ in self._normalised(emissions, chunks))
 
     def decode(
         self, emissions: Emissions, chunks: Sequence[Chunk], method: str | None = None
     ) -> Iterator[tuple[Ints, Floats]]:
-        for shares, _ in self._normalised(emissions, chunks):
+        for shares in self.posteriors(emissions, chunks):
             yield self._labels(shares.argmax(axis=0)), shares[: self.k]
 
     def _labels(self, picks: Ints) -> Ints:
         """Indices into `weights` as component numbers."""
-        return picks
+        return np.where(picks == self.k, NOISE, picks)
 
     def row_scores(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[Floats]:
         return (scores for _, scores in self._normalised(emissions, chunks))
 
-    def draw(self, n: int, rng: np.random.Generator, previous: int | None = None) -> Ints:
-        return self._labels(rng.choice(len(self.weights), size=n, p=self.weights / self.weights.sum()))
+    def draw(self, rows: Chunk, rng: np.random.Generator, previous: int | None = None) -> Ints:
+        return self._labels(rng.choice(len(self.weights), size=rows.rows, p=self.weights / self.weights.sum()))
 
     @property
     def shares(self) -> Floats:
         return self.weights[..., : self.k]
+
+    def document(self) -> dict[str, Any]:
+        if not self.noise:
+            return super().document()
+        *weights, weight = self.weights.tolist()
+        box = {"box": [list(side) for side in self.noise.box]} if self.noise.box else {}
+        return {"weights": weights, "noise": {"weight": weight, "density": self.noise.density, **box}}

@@ -65,8 +65,8 @@ def _edges(variable: Variable, glimpse: Floats, weights: Floats, low: float, hig
     values = _without_wild(values, weights, rows)
     low, span = values.min(), np.ptp(values)
     # Whole steps of the column's rounding to a bin, or neighbouring bins would hold unequal numbers of levels.
-    step = 1.0 if variable.block.discrete else rounding.step(values) if span else abs(low) / 10 or 1.0
-    wanted = _MOST_BINS // 2 if variable.block.discrete else np.clip(1.7 * np.sqrt(rows), 8, _MOST_BINS)
+    step = 1.0 if variable.block.base.discrete else rounding.step(values) if span else abs(low) / 10 or 1.0
+    wanted = _MOST_BINS // 2 if variable.block.base.discrete else np.clip(1.7 * np.sqrt(rows), 8, _MOST_BINS)
     width = step * max(1, np.round(span / wanted / step))
     width = max(width, 4 * np.spacing(abs(low)))
     return np.asarray(low - step / 2 + width * np.arange(int((span + step / 2) / width) + 2))

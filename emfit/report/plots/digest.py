@@ -12,7 +12,6 @@ from emfit.data import Prepared
 from emfit.errors import EmfitError
 from emfit.model.chunks import Chunk, join
 from emfit.model.latent.markov import Markov
-from emfit.model.latent.noise import NoisyMixture
 from emfit.model.model import Model
 from emfit.modelfile.fitted import Fitted
 from emfit.report.plots.bins import Bins, empty_bins
@@ -50,11 +49,11 @@ class Digest:
     def noise(self, variable: Variable, x: Floats) -> Floats:
         """The chance that a row is noise and at most x."""
         model = self.fitted.model
-        if not isinstance(model.latent, NoisyMixture):
+        if not model.latent.noise:
             return np.zeros(x.shape)
-        box = model.latent.box
+        box = model.latent.noise.box
         sides = box[model.columns.index(variable.name)] if box else self.bins[variable].extent
-        return np.asarray(model.latent.weights[-1] * np.interp(x, sides, [0, 1]))
+        return np.asarray((1 - model.latent.shares.sum()) * np.interp(x, sides, [0, 1]))
 
 
 def digest(applied: Applied) -> Digest:

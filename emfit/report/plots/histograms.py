@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from emfit.arrays import Floats
 from emfit.fitting.summary import cutoffs
-from emfit.model.latent.noise import NOISE
+from emfit.model.latent.base import NOISE
 from emfit.report.plots.digest import Digest
 from emfit.report.plots.style import INK, PALE, Plot, Section, colour, component_key, label, of_all, short
 from emfit.report.plots.variables import Variable
@@ -43,7 +43,7 @@ def expected_rows(digest: Digest, variable: Variable, edges: Floats) -> Floats:
 
 
 def _draw(digest: Digest, variable: Variable, cuts: list[float], figure: FigureBase) -> None:
-    axes, bins, discrete = figure.subplots(), digest.bins[variable], variable.block.discrete
+    axes, bins, discrete = figure.subplots(), digest.bins[variable], variable.block.base.discrete
     width = bins.edges[1] - bins.edges[0]
     if discrete:
         edges, scale = bins.edges, 1.0

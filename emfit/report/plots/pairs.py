@@ -29,7 +29,7 @@ def pairs(digest: Digest) -> Section:
     caption = f"Each point is a row, in the colour of its {noun}. A number marks the centre of a {noun}."
     if sum(isinstance(variable.block, Elliptical) for variable in shown) > 1:
         caption += f" Along either axis, an ellipse spans 95% of its {noun}."
-    if any(variable.block.discrete for variable in shown):
+    if any(variable.block.base.discrete for variable in shown):
         caption += " Counts are jittered."
     if any(digest.bins[variable].beyond for variable in shown):
         caption += " Values that are off the axis of their histogram are left out."
@@ -55,7 +55,7 @@ def ellipses(across: Variable, up: Variable) -> Floats | None:
 
 def _draw(digest: Digest, shown: Sequence[Variable], picks: Ints, figure: FigureBase) -> None:
     rng, size = np.random.default_rng(0), len(shown) - 1
-    jitter = {each: rng.uniform(-0.3, 0.3, len(picks)) * each.block.discrete for each in shown}
+    jitter = {each: rng.uniform(-0.3, 0.3, len(picks)) * each.block.base.discrete for each in shown}
     values = {each: each.values(digest.sample.rows)[picks] + jitter[each] for each in shown}
     colours = [colour(owner) for owner in digest.sample.owners[picks]]
     grid = figure.add_gridspec(size, size)

@@ -30,7 +30,7 @@ def checks(digest: Digest) -> list[Section]:
     what = "A pseudo-residual is a value's place in the model's distribution, as a normal score."
     if digest.timelines:
         what = "A pseudo-residual is a value's place in the forecast from the steps before it, as a normal score."
-    if any(each.block.discrete for each in shown):
+    if any(each.block.base.discrete for each in shown):
         what += " A count or a symbol gets a random place within its own chance."
     if not digest.sample.whole:
         what += f" These are from a sample of {digest.sample.rows.rows:,} rows."
@@ -58,18 +58,15 @@ def pseudo_residuals(digest: Digest, variable: Variable) -> Floats:
     values = variable.values(digest.sample.rows)
     x = np.nan_to_num(values)
     place = _at_most(digest, variable, x)
-    if variable.block.discrete:
+    if variable.block.base.discrete:
         rng = np.random.default_rng(digest.variables.index(variable) + 1)
         place -= rng.random(len(x)) * (place - _at_most(digest, variable, x - 1))
     return np.where(np.isnan(values), np.nan, ndtri(place.clip(ndtr(-_FURTHEST), ndtr(_FURTHEST))))
 
 
 def _at_most(digest: Digest, variable: Variable, x: Floats) -> Floats:
-    if variable.symbols:
-        below = np.pad(variable.symbol_chances().cumsum(axis=1), ((0, 0), (1, 0)))[:, x.astype(np.intp) + 1]
-    else:
-        below = variable.marginal(digest.sample.rows).cdf(x)
-        below = np.where(np.abs(below - 0.5) > 0.5 + 1e-9, below % 1, below)  # an angle's gains 1 with each turn
+    below = variable.marginal(digest.sample.rows).cdf(x)
+    below = np.where(np.abs(below - 0.5) > 0.5 + 1e-9, below % 1, below)  # an angle's gains 1 with each turn
     return np.asarray((digest.sample.forecasts * below).sum(axis=0) + digest.noise(variable, x))
 
 

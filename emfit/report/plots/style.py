@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from matplotlib.figure import FigureBase
 
-from emfit.model.latent.noise import NOISE, NoisyMixture
+from emfit.model.latent.base import NOISE
 from emfit.modelfile.fitted import Fitted
 from emfit.report.plots.variables import Variable
 from emfit.report.terminal import inert
@@ -53,7 +53,7 @@ def label(variable: Variable, most: int = 32) -> str:
 def component_key(fitted: Fitted) -> Key:
     noun, k = fitted.model.latent.noun.capitalize(), fitted.model.k
     key = {f"{j}: {short(fitted.names[j])}" if fitted.names else f"{noun} {j}": colour(j) for j in range(k)}
-    return key | ({"Noise": colour(NOISE)} if isinstance(fitted.model.latent, NoisyMixture) else {})
+    return key | ({"Noise": colour(NOISE)} if fitted.model.latent.noise else {})
 
 
 def of_all(shown: int, available: int, things: str = "columns") -> str:

@@ -104,7 +104,7 @@ BELLS = ["beta", "gamma", "lognormal", "vonmises", "t"]
 @pytest.mark.parametrize("family", BELLS)
 def test_a_component_on_rounded_ties_stays_at_the_floor_and_is_unsound(family):
     cells, weights = Cells(np.round(np.random.default_rng(2).beta(20, 20, (1, 400)), 2)), np.ones(400)
-    block = family_named(family).guess(cells, weights, columns=("x",)).calibrated(cells, weights)
+    block = family_named(family).template(("x",)).guess(cells, weights).calibrated(cells, weights)
     block, shares = block.components(np.zeros(2, dtype=int)), np.vstack([cells.values == 0.5, weights])
     block = block.maximize(block.statistics(cells, shares))
     assert block.collapsed(shares.sum(axis=1)).tolist() == [True, False]
@@ -116,7 +116,7 @@ def test_a_component_on_rounded_ties_stays_at_the_floor_and_is_unsound(family):
 @pytest.mark.parametrize("value", [0.1, 0.9])
 def test_ties_at_the_edge_of_coarse_data_are_unsound_too(family, value):
     cells, weights = Cells(np.tile(np.arange(1, 10) / 10, (1, 30))), np.ones(270)
-    block = family_named(family).guess(cells, weights, columns=("x",)).calibrated(cells, weights)
+    block = family_named(family).template(("x",)).guess(cells, weights).calibrated(cells, weights)
     block = block.maximize(block.statistics(cells, 1.0 * (cells.values == value)))
     assert block.collapsed(np.array([30.0])).all()
 
@@ -133,7 +133,7 @@ def test_ties_at_the_edge_of_coarse_data_are_unsound_too(family, value):
 )
 def test_a_leap_below_the_floor_is_brought_back(family, parameters):
     block = block_of(family, **parameters, floor=0.003).clamped()
-    draws = block.sample(np.zeros(10_000, dtype=int), np.random.default_rng(0))
+    draws = block.predictive().draw(np.zeros(10_000, dtype=int), np.random.default_rng(0))
     assert draws.std() == pytest.approx(0.003, rel=0.05)
 
 
@@ -160,7 +160,7 @@ def test_extreme_shapes_are_recovered(a, b):
 
 
 def test_a_zero_step_length_is_located_with_a_way_out():
-    with pytest.raises(EmfitError, match=r"'x' does not fit the gamma family.*above 0.*--na 0.*exponential"):
+    with pytest.raises(EmfitError, match=r"'x' does not fit the gamma family.*above 0\. The families.*exponential"):
         fitted("gamma", [1.5, 0.2, 0.0, 3.1], 1)
 
 
@@ -178,6 +178,6 @@ def test_angles_may_be_given_on_any_turn_but_not_in_degrees():
 def test_angles_are_averaged_and_counted_around_the_circle():
     block = block_of("vonmises", means=[-3.0, 3.0], concentrations=[9, 9])
     assert abs(block.imputed(Cells(np.array([[np.nan]])), np.full((2, 1), 0.5)).item()) == pytest.approx(np.pi)
-    marginal = block.marginal(0)
+    marginal = block.predictive().marginal()
     assert marginal.cdf([-np.pi, np.pi]) == pytest.approx(np.array([[0, 1], [0, 1]]))
     assert (np.abs(marginal.ppf([0.025, 0.975])) <= np.pi).all()

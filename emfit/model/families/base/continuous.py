@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from emfit.arrays import Bools, Floats, Ints
+from emfit.arrays import Bools, Floats
 from emfit.errors import Notice
 from emfit.model.cells import Cells
 from emfit.model.families.base import rounding
@@ -14,17 +14,15 @@ from emfit.model.families.base.soundness import thin
 from emfit.model.families.base.univariate import Univariate, moments
 from emfit.model.families.base.whitening import Whitening
 
-ABOVE_ZERO = "numbers above 0 (for an exact 0, such as a step without movement, give --na 0 or put a small value)"
-
 _AT_FLOOR = 1.01
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Continuous(Univariate):
-    """A narrow component is a bell at its `peak`, whose standard deviation is `stretch` / √`sharpness`."""
+    """A narrow component is a bell at its `peak`, whose standard deviation is `stretch` / √`concentration`."""
 
     ends: ClassVar[tuple[float, float]] = (0.0, np.inf)  # of the support
-    sharpest: ClassVar[float] = 1e20  # beyond this, an M-step would be lost in floating-point rounding
+    most_concentrated: ClassVar[float] = 1e20  # beyond this, an M-step would be lost in floating-point rounding
 
     floor: float = 1e-300  # the least standard deviation
     masses: tuple[float, ...] = ()  # the column's point masses
@@ -36,7 +34,7 @@ class Continuous(Univariate):
 
     @property
     @abstractmethod
-    def sharpness(self) -> Floats:
+    def concentration(self) -> Floats:
         """(..., k): one over the variance, on the scale of `straightened`."""
 
     def straightened(self, x: Floats) -> Floats:
@@ -48,22 +46,21 @@ class Continuous(Univariate):
         return x
 
     def ceiling(self, peaks: Floats) -> Floats:
-        """The sharpness at which components with these peaks are as narrow as the column's rounding."""
+        """The concentration at which components with these peaks are as narrow as the column's rounding."""
         stretch = self.stretch(peaks)
-        narrowest = np.maximum(self.floor, stretch / np.sqrt(self.sharpest))
+        narrowest = np.maximum(self.floor, stretch / np.sqrt(self.most_concentrated))
         return np.asarray(np.maximum(stretch / narrowest, 1.0) ** 2)
 
-    def allowance(self, peaks: Floats) -> Floats:
+    def limit(self, peaks: Floats) -> Floats:
         """The M-step's bound. The ceiling moves with the peak, but must not push: the likelihood would fall."""
-        return np.maximum(self.ceiling(peaks), self.sharpness)
+        return np.maximum(self.ceiling(peaks), self.concentration)
 
     @property
     def overshoot(self) -> Floats:
-        """The factor, from 1 up, by which each component is too sharp."""
-        return np.maximum(self.sharpness / self.ceiling(self.peaks), 1.0)
+        """The factor, from 1 up, by which each component is too narrow."""
+        return np.maximum(self.concentration / self.ceiling(self.peaks), 1.0)
 
-    @classmethod
-    def redundant(cls, cells: Cells) -> dict[int, Floats]:
+    def redundant(self, cells: Cells) -> dict[int, Floats]:
         return rounding.linear_dependencies(cells)
 
     def calibrated(self, cells: Cells, weights: Floats) -> Self:
@@ -81,11 +78,11 @@ class Continuous(Univariate):
         return self.straightened(cells.values)
 
     def _at_floor(self) -> Bools:
-        return self.sharpness * _AT_FLOOR >= self.ceiling(self.peaks)
+        return self.concentration * _AT_FLOOR >= self.ceiling(self.peaks)
 
     def _on_masses(self) -> Bools:
         """(..., k, masses): where a component has shrunk onto one."""
-        widths = self.stretch(self.peaks) / np.sqrt(np.maximum(self.sharpness, 1.0))
+        widths = self.stretch(self.peaks) / np.sqrt(np.maximum(self.concentration, 1.0))
         near = np.abs(self.apart(self.peaks[..., None], np.array(self.masses))) <= _AT_FLOOR * widths[..., None]
         return np.asarray(near & self._at_floor()[..., None])
 
@@ -93,7 +90,7 @@ class Continuous(Univariate):
         return x - origin
 
     def collapsed(self, sizes: Floats) -> Bools:
-        spreads = 1 / np.maximum(self.sharpness, 1e-2)[..., None, None]
+        spreads = 1 / np.maximum(self.concentration, 1e-2)[..., None, None]
         bells = Whitening(self.straightened(self.peaks)[..., None], spreads, diagonal=True)
         narrow = self._at_floor() | thin(bells, spreads, sizes)
         return np.asarray((sizes < 1.9) | (narrow & ~self._on_masses().any(axis=-1)))
@@ -104,14 +101,10 @@ class Continuous(Univariate):
             for component, mass in np.argwhere(self._on_masses())
         ]
 
-    @property
-    def centres(self) -> Floats:
-        return self.peaks[:, None]
-
-    def sample(self, components: Ints, rng: np.random.Generator) -> Floats:
+    def rvs(self, rng: np.random.Generator) -> Floats:
         """A draw may round onto an end of the support, where it could not be scored."""
         low, high = self.ends
-        return np.clip(super().sample(components, rng), low + 1e-300, np.nextafter(high, low))
+        return np.clip(super().rvs(rng), low + 1e-300, np.nextafter(high, low))
 
 
 def is_positive(x: Floats) -> Bools:

@@ -1,5 +1,6 @@
 """What the Gaussian and the t share: a mean and a matrix for each component, over any number of columns."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -12,7 +13,7 @@ from emfit.limits import MAX_FULL_COLUMNS, MAX_MATRIX_CELLS
 from emfit.model.cells import Cells
 from emfit.model.families.base import rounding
 from emfit.model.families.base.covariance import Structure, headroom, lift, structure_named, variances
-from emfit.model.families.base.family import Family
+from emfit.model.families.base.family import Family, Predictive, of_components
 from emfit.model.families.base.soundness import overfitted, thin
 from emfit.model.families.base.whitening import Whitening
 from emfit.model.parameters import FREE, parameter, setting
@@ -24,6 +25,7 @@ _SIMPLER = "Use --covariance diag, or fewer --columns."
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Elliptical(Family):
     joint = True
+    location, link = "means", "identity"
     matrix_name: ClassVar[str]  # of the subclass's (k, d, d) parameter
 
     covariance: str = setting("full")
@@ -51,15 +53,12 @@ class Elliptical(Family):
     def _with_matrices(self, matrices: Floats, **others: Floats) -> Self:
         return self.updated(**{self.matrix_name: matrices}, **others)
 
-    @classmethod
-    def redundant(cls, cells: Cells) -> dict[int, Floats]:
+    def redundant(self, cells: Cells) -> dict[int, Floats]:
         return rounding.linear_dependencies(cells)
 
-    @classmethod
-    def guess(cls, cells: Cells, weights: Floats, **fields: Any) -> Self:
+    def guess(self, cells: Cells, weights: Floats) -> Self:
         means, spreads = _moments(cells, weights)
-        fields[cls.matrix_name] = np.diag(spreads)[None]
-        return cls(means=means[None], **fields)
+        return self._with_matrices(np.diag(spreads)[None], means=means[None])
 
     def calibrated(self, cells: Cells, weights: Floats) -> Self:
         """The floor is the variance of rounding, but never so high as to bind on the data as a whole."""
@@ -74,9 +73,8 @@ class Elliptical(Family):
         masses = tuple(rounding.point_masses(column, weights) for column in cells.values)
         return replace(self, floor=floor, masses=masses)
 
-    @classmethod
-    def refusal(cls, k: int, rows: float, **fields: Any) -> str | None:
-        d, structure = len(fields["columns"]), structure_named(fields.get("covariance", "full"))
+    def refusal(self, k: int, rows: float) -> str | None:
+        d, structure = len(self.columns), self.structure
         if not structure.diagonal and d > MAX_FULL_COLUMNS:
             return f"{d:,} columns are past the limit of {MAX_FULL_COLUMNS:,} for this covariance. {_SIMPLER}"
         if k * d * d > MAX_MATRIX_CELLS:
@@ -114,7 +112,7 @@ class Elliptical(Family):
     def clamped(self) -> Self:
         return self._with_matrices(lift(self.matrices, self._floor))
 
-    def relocated(self, sizes: Floats, pull: Floats, sums: Floats, scatter: Floats) -> Self:
+    def relocated(self, sizes: Floats, sums: Floats, scatter: Floats, pull: Floats) -> Self:
         """The M-step for means and matrices, from sums centred on the current means.
 
         `pull` is the total weight behind `sums`, which for a Gaussian is `sizes`.
@@ -161,20 +159,39 @@ class Elliptical(Family):
         masses = self.masses[column]
         return float(masses[np.abs(masses - self.means[component, column]).argmin()])
 
-    @property
-    def centres(self) -> Floats:
-        return self.means
+    @abstractmethod
+    def distribution(self, means: Floats, widths: Floats) -> Any:
+        """One column's frozen SciPy distribution, from its (k, rows) means and the roots of its matrix entries."""
 
-    def normal_deviations(self, components: Ints, rng: np.random.Generator) -> Floats:
-        """Columns × rows of normal draws about 0, each with its component's matrix."""
-        draws = rng.standard_normal((len(components), len(self.columns)))
-        for component, factor in enumerate(np.linalg.cholesky(self.matrices)):
-            draws[components == component] @= factor.T
-        return draws.T
+    def stretches(self, components: Ints, rng: np.random.Generator) -> Floats | float:
+        """By how much each row's normal draw is stretched."""
+        return 1.0
+
+    def predictive(self, cells: Cells | None = None) -> Predictive:
+        return Joint(self, self.means[..., None] if cells is None or cells.predictor is None else cells.predictor)
 
     def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
-        conditional = self.means[..., None] + self.whitening.deviations(cells).centred
+        conditional = self.predictive(cells).means + self.whitening.deviations(cells).centred
         return np.where(np.isnan(cells.values), np.einsum("kdn,kn->dn", conditional, responsibilities), cells.values)
+
+
+@dataclass(frozen=True)
+class Joint(Predictive):
+    family: Elliptical
+    locations: Floats  # (k, d, rows)
+
+    @property
+    def means(self) -> Floats:
+        return self.locations
+
+    def marginal(self, column: int = 0) -> Any:
+        return self.family.distribution(self.locations[:, column], np.sqrt(self.family.matrices[:, column, [column]]))
+
+    def draw(self, components: Ints, rng: np.random.Generator) -> Floats:
+        draws = rng.standard_normal((len(components), len(self.family.columns)))
+        for component, factor in enumerate(np.linalg.cholesky(self.family.matrices)):
+            draws[components == component] @= factor.T
+        return of_components(self.locations, components) + draws.T * self.family.stretches(components, rng)
 
 
 def _moments(cells: Cells, weights: Floats) -> tuple[Floats, Floats]:

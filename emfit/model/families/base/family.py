@@ -2,15 +2,43 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from emfit.arrays import Bools, Floats, Ints
 from emfit.errors import Notice
 from emfit.model.cells import Cells
-from emfit.model.parameters import Part
+from emfit.model.chunks import Chunk
+from emfit.model.parameters import Part, placeholders
 from emfit.model.statistics import Sums
+
+
+class Predictive(ABC):
+    """One model's distribution of some rows under each component. An axis of rows has length 1 if all are alike."""
+
+    @property
+    @abstractmethod
+    def means(self) -> Floats:
+        """(k, columns, rows); for symbols, their probabilities as (k, symbols, rows)."""
+
+    @abstractmethod
+    def marginal(self, column: int = 0) -> Any:
+        """One column's distribution in SciPy's form (`cdf`, `ppf` and so on), with parameters shaped (k, rows)."""
+
+    @abstractmethod
+    def draw(self, components: Ints, rng: np.random.Generator) -> Floats:
+        """Columns × rows, each row drawn from its component."""
+
+    def expected(self, probabilities: Floats) -> Floats:
+        """Columns × rows: the one value that best stands for each row, given its (k, rows) probabilities."""
+        shares = probabilities[:, None]
+        return np.asarray((np.where(shares > 0, self.means, 0.0) * shares).sum(axis=0))
+
+
+def of_components(table: Floats, components: Ints) -> Floats:
+    """From (k, ..., rows or 1) to (..., rows): each row's entry under its own component."""
+    return np.moveaxis(table[components, ..., np.arange(len(components)) % table.shape[-1]], 0, -1)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,46 +52,57 @@ class Family(Part, ABC):
     joint: ClassVar[bool] = False  # whether all the columns given to this family form one block
     symbolic: ClassVar[bool] = False  # whether values are indices into a `symbols` setting
     discrete: ClassVar[bool] = False
-    fears_outliers: ClassVar[bool] = False  # whether to look for wild values, in `features` (then one to a column)
+    light_tailed: ClassVar[bool] = False  # whether a wild value, seen in `features`, would distort the fit
     support: ClassVar[str] = "any number"  # ends the sentence "The family takes ..."
+    location: ClassVar[str | None] = None  # the parameter that a formula replaces, if the family takes one
+    link: ClassVar[Literal["identity", "log", "logit"]] = "log"
 
     columns: tuple[str, ...]
+
+    @property
+    def base(self) -> "Family":
+        """The plain family, inside any wrappers."""
+        return self
+
+    @property
+    def width(self) -> int:
+        """The numbers that a pass works on for each row and component."""
+        return len(self.columns)
+
+    def cells(self, chunk: Chunk) -> Cells:
+        return chunk.cells(self.columns, self.given)
 
     # Setting up
 
     @classmethod
-    def grouped(cls, columns: tuple[str, ...], **options: Any) -> list[dict[str, Any]]:
-        """The blocks that these columns form, each as its columns and those of the user's options that it takes."""
-        settings = {name: options[name] for name in cls.setting_names() if options.get(name) is not None}
-        return [{"columns": group, **settings} for group in ([columns] if cls.joint else zip(columns))]
-
-    @classmethod
-    def outside(cls, values: Floats, **settings: Any) -> Bools:
-        """Which cells of columns × rows lie outside the support. Missing ones never do."""
-        return np.zeros(values.shape, dtype=bool)
-
-    @classmethod
-    def redundant(cls, cells: Cells) -> dict[int, Floats]:
-        """The columns that add nothing, each with the intercept and slopes that give it from the others."""
-        return {}
-
-    @classmethod
-    @abstractmethod
-    def guess(cls, cells: Cells, weights: Floats, **fields: Any) -> Self:
-        """One component that roughly covers a sample. `fields` are its columns and settings."""
-
-    def calibrated(self, cells: Cells, weights: Floats) -> Self:
-        """With what fitting needs to know of the data, such as its rounding, taken from a sample."""
-        return self
-
-    @classmethod
-    def refusal(cls, k: int, rows: float, **fields: Any) -> str | None:
-        """Why a block cannot be fitted with k components to so many rows. Asked before anything is allocated."""
-        return None
+    def template(cls, columns: tuple[str, ...], k: int = 1, **settings: Any) -> Self:
+        """With columns and settings, and parameters that as yet only have their shapes."""
+        lengths = {name: len(value) for name, value in settings.items() if isinstance(value, tuple)}
+        return cls(columns=columns, **settings, **placeholders(cls, lengths | {"k": k, "d": len(columns)}))
 
     def problem(self) -> str | None:
         """What is wrong with the columns or settings that came from a model file, naming the key."""
         return None if self.joint or len(self.columns) == 1 else "columns must name one column"
+
+    def refusal(self, k: int, rows: float) -> str | None:
+        """Why it cannot be fitted with k components to so many rows. Asked before anything is allocated."""
+        return None
+
+    def outside(self, cells: Cells) -> Bools:
+        """Which cells lie outside the support. Missing ones never do."""
+        return np.zeros(cells.values.shape, dtype=bool)
+
+    def redundant(self, cells: Cells) -> dict[int, Floats]:
+        """The columns that add nothing, each with the intercept and slopes that give it from the others."""
+        return {}
+
+    @abstractmethod
+    def guess(self, cells: Cells, weights: Floats) -> Self:
+        """One component that roughly covers a sample."""
+
+    def calibrated(self, cells: Cells, weights: Floats) -> Self:
+        """With what fitting needs to know of the data, such as its rounding, taken from a sample."""
+        return self
 
     def features(self, cells: Cells) -> Floats:
         """Coordinates × rows in which like rows lie close, for guessing starts. NaN where unknown."""
@@ -81,7 +120,7 @@ class Family(Part, ABC):
 
     @abstractmethod
     def maximize(self, sums: Sums) -> Self:
-        """The best values for what is not `fixed`. A component without rows keeps its own."""
+        """Better values, usually the best, for what is not `fixed`. A component without rows keeps its own."""
 
     @abstractmethod
     def gradient(self, sums: Sums) -> dict[str, Floats]:
@@ -103,48 +142,27 @@ class Family(Part, ABC):
         """Warnings about the fitted parameters. `noun` is "component" or "state"."""
         return []
 
-    def surprise(self, cells: Cells, owners: Ints, sizes: Floats) -> Floats:
-        """How many normal deviations each row would lie from its component, had it been left out of the fit.
-
-        Columns × rows: the figure stands at the cell most to blame, and the rest are 0.
-        """
-        return np.zeros(cells.values.shape)
-
     @property
     def outcomes(self) -> float:
         """How many different rows there can be. A mixture cannot identify that many parameters."""
         return np.inf
 
-    def determined(self, shares: Floats) -> str | None:
-        """A sentence on what the data does fix when the components are not identifiable."""
-        return None
-
-    def textbook_names(self) -> list[tuple[str, str, int]]:
-        """Where a mixture of this one block is a textbook's example: each chance's label, parameter and component."""
-        return []
-
     # Using a fit
 
+    @abstractmethod
+    def predictive(self, cells: Cells | None = None) -> Predictive:
+        """Of rows with these cells' given columns, whatever their values. Without cells, of a typical row."""
+
     @property
-    @abstractmethod
+    def typical_given(self) -> dict[str, float]:
+        """Values for those given columns that a simulation can do without."""
+        return {}
+
+    @property
     def centres(self) -> Floats | None:
-        """(k, d): each component's mean. None where values are not amounts."""
+        """(k, d): each component's mean in a typical row. None where values are not amounts."""
+        return None if self.symbolic else self.predictive().means[..., 0]
 
-    @abstractmethod
-    def marginal(self, column: int, cells: Cells | None = None) -> Any:
-        """One column's frozen SciPy distribution, with parameters shaped (k, 1) to broadcast against rows.
-
-        `cells` matter only where one column conditions another, as trials do successes. None for symbols.
-        """
-
-    @abstractmethod
-    def sample(self, components: Ints, rng: np.random.Generator) -> Floats:
-        """Columns × rows, each row drawn from its component."""
-
-    def sample_like(self, cells: Cells, components: Ints, rng: np.random.Generator) -> Floats:
-        """Like `sample`, but keeping what these cells give and the family does not model, such as trials."""
-        return self.sample(components, rng)
-
-    @abstractmethod
     def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
         """The values with each missing cell filled by its conditional mean, or its likeliest symbol."""
+        return np.where(np.isnan(cells.values), self.predictive(cells).expected(responsibilities), cells.values)

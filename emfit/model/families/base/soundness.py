@@ -14,7 +14,7 @@ _FAR = 6  # standard deviations
 def thin(components: Whitening, matrices: Floats, sizes: Floats) -> Bools:
     """(..., k): the components with few rows that are, in some direction, far thinner than the others.
 
-    Chance makes such clumps among other rows, not in empty space, so a handful far from everything else is kept.
+    Probability makes such clumps among other rows, not in empty space, so a handful far from everything else is kept.
     """
     d = matrices.shape[-1]
     few = sizes < _FEW_ROWS * (d + 1)

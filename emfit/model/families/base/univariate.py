@@ -7,13 +7,22 @@ from typing import Any, Self
 import numpy as np
 
 from emfit.arrays import Bools, Floats, Ints
+from emfit.model import newton
 from emfit.model.cells import Cells
-from emfit.model.families.base.family import Family
+from emfit.model.families.base.family import Family, Predictive, of_components
 from emfit.model.statistics import Sums
+
+_LARGEST_PREDICTOR = 300.0  # whose exponential, and its square, are finite
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Univariate(Family):
+    """`log_pdf`, `mean` and `distribution` go entry by entry, so that a parameter may differ from row to row.
+
+    The M-step is a Newton step on `log_pdf`, unless a family has a formula: then it gives its own `sums`, `maximize`
+    and `gradient`.
+    """
+
     @staticmethod
     @abstractmethod
     def allows(x: Floats) -> Bools:
@@ -25,53 +34,116 @@ class Univariate(Family):
         """Parameters of one component that roughly covers a sample."""
 
     @abstractmethod
-    def log_pdf(self, x: Floats) -> Floats:
-        """(..., k, rows)"""
+    def log_pdf(self, x: Floats) -> Floats: ...
 
+    @property
     @abstractmethod
-    def sums(self, x: Floats, responsibilities: Floats) -> Sums:
-        """Sufficient statistics."""
+    def mean(self) -> Floats: ...
 
     @abstractmethod
     def distribution(self) -> Any:
-        """The frozen SciPy distribution, with parameters shaped (k, 1)."""
+        """The frozen SciPy distribution."""
 
-    @classmethod
-    def outside(cls, values: Floats, **settings: Any) -> Bools:
-        return ~(np.isnan(values) | cls.allows(values))
+    def rvs(self, rng: np.random.Generator) -> Floats:
+        return np.asarray(self.distribution().rvs(size=self.shape, random_state=rng), dtype=float)
 
-    @classmethod
-    def guess(cls, cells: Cells, weights: Floats, **fields: Any) -> Self:
-        seen = _seen(cells)
-        rough = cls.rough(cells.values[0, seen], weights[seen])
-        fields.update({name: np.array([value], dtype=float) for name, value in rough.items()})
-        return cls(**fields)
+    # Under a formula
+
+    @property
+    def predictor(self) -> Floats:
+        """The location, on the scale of the link."""
+        return np.log(self.mean)
+
+    def located(self, predictor: Floats) -> Self:
+        """With its location at this value of the link, and its other parameters kept."""
+        return self.assigned(**{str(self.location): exp(predictor)})
+
+    def for_formula(self) -> "Univariate":
+        """The same distribution, in parameters of which one is the `location`."""
+        return self
+
+    def by_row(self, cells: Cells | None) -> Self:
+        """With a last axis of rows on each parameter."""
+        family = self.map(lambda value: value[..., None])
+        return family if cells is None or cells.predictor is None else family.located(cells.predictor[..., 0, :])
+
+    # What follows from those
+
+    def outside(self, cells: Cells) -> Bools:
+        return ~(np.isnan(cells.values) | self.allows(cells.values))
+
+    def guess(self, cells: Cells, weights: Floats) -> Self:
+        seen = cells.observed
+        rough = self.rough(seen.values[0], weights if cells.blank is None else weights[~cells.blank])
+        return self.assigned(**{name: np.array([value], dtype=float) for name, value in rough.items()})
 
     def log_density(self, cells: Cells) -> Floats:
+        seen = cells.observed
+        found = self.by_row(seen).log_pdf(seen.values[0])
         if cells.blank is None:
-            return self.log_pdf(cells.values[0])
-        table = np.zeros((*self.shape, len(cells.blank)))
-        table[..., ~cells.blank] = self.log_pdf(cells.values[0, ~cells.blank])
+            return found
+        table = np.zeros((*found.shape[:-1], len(cells.blank)))
+        table[..., ~cells.blank] = found
         return table
 
     def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
-        seen = _seen(cells)
-        return self.sums(cells.values[0, seen], responsibilities[..., seen])
+        return self.sums(cells.observed, responsibilities[..., cells.seen])
 
-    def marginal(self, column: int, cells: Cells | None = None) -> Any:
-        return self.distribution()
+    def predictive(self, cells: Cells | None = None) -> Predictive:
+        return Scalar(self.by_row(cells))
 
-    def sample(self, components: Ints, rng: np.random.Generator) -> Floats:
-        one_a_row = self.components(components).distribution()
-        return np.asarray(one_a_row.rvs(size=(len(components), 1), random_state=rng), dtype=float).T
+    # Newton's M-step
 
-    def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
-        assert self.centres is not None
-        return np.where(np.isnan(cells.values), self.centres.T @ responsibilities, cells.values)
+    @property
+    def exact(self) -> bool:
+        return type(self).maximize is not Univariate.maximize
+
+    def nudged(self, names: list[str], moves: Any) -> Self:
+        """With a move in each of some parameters, in units of its `scale`."""
+        declared, values = self.declared(), {}
+        for name, move in zip(names, moves, strict=True):
+            constraint = declared[name].constraint
+            values[name] = constraint.constrain(constraint.unconstrain(self.value(name)) + move * self.scale(name))
+        return self.assigned(**values)
+
+    def unnudged(self, names: list[str], score: Floats) -> dict[str, Floats]:
+        """The gradient in some parameters, from the score (..., k, names) in their moves."""
+        up, down = (self.nudged(names, np.full(len(names), move)) for move in (1e-5, -1e-5))
+        return {name: score[..., i] * 2e-5 / (up.value(name) - down.value(name)) for i, name in enumerate(names)}
+
+    def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
+        """Sufficient statistics of cells that are all observed."""
+        names, ones = list(self.declared()), np.ones(cells.values.shape)
+        return newton.scoring(
+            lambda moves: self.nudged(names, moves).log_density(cells), responsibilities, [ones] * len(names)
+        )
+
+    def maximize(self, sums: Sums) -> Self:
+        step = newton.step(sums[0], sums[1], np.array([name not in self.fixed for name in self.declared()]))
+        moved = self.nudged(list(self.declared()), np.moveaxis(step, -1, 0))
+        return self.updated(**moved.parameters).clamped()
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        return self.unnudged(list(self.declared()), sums[0])
 
 
-def _seen(cells: Cells) -> Bools | slice:
-    return slice(None) if cells.blank is None else ~cells.blank
+@dataclass(frozen=True)
+class Scalar(Predictive):
+    family: Univariate  # with parameters shaped (k, rows)
+
+    @property
+    def means(self) -> Floats:
+        return self.family.mean[:, None]
+
+    def marginal(self, column: int = 0) -> Any:
+        return self.family.distribution()
+
+    def draw(self, components: Ints, rng: np.random.Generator) -> Floats:
+        return self.family.map(lambda value: of_components(value, components)).rvs(rng)[None]
+
+
+def exp(predictor: Floats) -> Floats:
+    return np.exp(np.clip(predictor, -_LARGEST_PREDICTOR, _LARGEST_PREDICTOR))
 
 
 def moments(x: Floats, weights: Floats) -> tuple[float, float]:

@@ -35,6 +35,13 @@ class Deviations:
             np.add.at(scatter, where, sizes[..., None, None] * matrices)
         return weighted.sum(axis=-1), scatter
 
+    def products(self, pull: Floats, design: Floats | None) -> tuple[Floats, ...]:
+        """Under a formula, the weighted products of its terms with each other and with the deviations."""
+        if design is None:
+            return ()
+        weighted = pull[..., None, :] * design
+        return weighted @ design.T, self.centred @ weighted.mT
+
 
 @dataclass(frozen=True, eq=False)
 class Whitening:
@@ -55,7 +62,7 @@ class Whitening:
         return self.whiteners.mT @ self.whiteners
 
     def deviations(self, cells: Cells) -> Deviations:
-        centred = cells.values - self.means[..., None]
+        centred = cells.values - (self.means[..., None] if cells.predictor is None else cells.predictor)
         log_determinants = -2 * np.log(variances(self.whiteners)).sum(axis=-1, keepdims=True)
         if cells.missing is None:
             return Deviations(centred, log_determinants, len(cells.values), [])

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from emfit.arrays import Bools, Floats
 from emfit.model.chunks import Chunk, Dataset, Local, Mapped
 from emfit.model.model import Model
 from emfit.parallel import ordered_map
 from emfit.progress import Progress, silent
+from emfit.search.race import Candidate
 
 Result = TypeVar("Result")
 
@@ -18,8 +18,8 @@ _SMALL = 1 << 18  # cells in data of which every thread may hold a copy, whateve
 
 
 @dataclass(frozen=True)
-class Subject:
-    model: Model
+class Estimate:
+    best: Candidate
     data: Dataset
     sample: Chunk  # all the rows if they are few
     rows: int
@@ -27,6 +27,10 @@ class Subject:
     seed: int = 0
     progress: Progress = silent
     row_weight: float = 1.0  # of one real row
+
+    @property
+    def model(self) -> Model:
+        return self.best.model
 
     @property
     def _small(self) -> bool:
@@ -61,37 +65,3 @@ class Subject:
 def withheld(model: Model) -> Model:
     """Figures shaped like the parameters, all unknown."""
     return model.map(lambda value: np.full(value.shape, np.nan))
-
-
-def figures_document(figures: Model) -> dict[str, Any]:
-    """Laid out as the model file has the parameters, with null for NaN and without the settings."""
-
-    def parameters_only(value: Any, blank: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: parameters_only(value[key], blank[key]) for key in value if _is_parameter(blank[key])}
-        if isinstance(value, list):
-            return list(map(parameters_only, value, blank))
-        return value if np.isfinite(value) else None
-
-    return dict(parameters_only(figures.document(), withheld(figures).document()))
-
-
-def _is_parameter(blank: Any) -> bool:
-    if isinstance(blank, dict | list):
-        return any(map(_is_parameter, blank.values() if isinstance(blank, dict) else blank))
-    return isinstance(blank, float) and bool(np.isnan(blank))
-
-
-def incomplete(figures: Model) -> list[str]:
-    """The names of the free parameters that lack a figure somewhere."""
-    lacking = (name for part in figures.parts for name in part.free if np.isnan(part.parameters[name]).any())
-    return list(dict.fromkeys(lacking))
-
-
-def without_components(figures: Model, unknown: Bools) -> Model:
-    """With no figures for the emissions of the components that are flagged."""
-
-    def blanked(value: Floats) -> Floats:
-        return np.where(unknown, np.nan, value.T).T
-
-    return Model(figures.latent, tuple(block.map(blanked) for block in figures.blocks))

@@ -1,24 +1,23 @@
 """Standard errors from the observed information, which comes from differencing the exact score."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from emfit.arrays import Bools, Floats
 from emfit.errors import EmfitError
-from emfit.inference.chart import STEP, Directions, chart
-from emfit.inference.subject import Subject, withheld
+from emfit.inference.directions import STEP, Directions, free_directions
+from emfit.inference.estimate import Estimate, withheld
 from emfit.model.model import Model
 from emfit.model.parameters import Part, PositiveDefinite
 
 MAX_PARAMETERS = 3_000
-MAX_CHART_CELLS = 30_000_000  # a parameter's degrees of freedom × its entries
+MAX_DIRECTION_CELLS = 30_000_000  # a parameter's degrees of freedom × its entries
 
 _BATCH_CELLS = 1 << 20  # models × rows × columns × components in one E-step
 # With less information than this, a whole step costs no likelihood to speak of. Either the data does not determine
-# that direction, or it is a chance or rate at 0, where doubling changes nothing.
+# that direction, or it is a probability or rate at 0, where doubling changes nothing.
 _FLAT = 0.01
 _SHORT = 0.1  # of the maximum, in log-likelihood
 
@@ -27,14 +26,14 @@ class UnavailableError(EmfitError):
     """No standard errors can be given. The message says why."""
 
 
-def standard_errors(subject: Subject) -> Model:
+def standard_errors(estimate: Estimate) -> Model:
     """Shaped like the model, and NaN where a figure would mislead."""
-    model = subject.model
+    model = estimate.model
     _check_size(model)
-    directions = chart(model)
+    directions = free_directions(model)
     if not directions:
         return withheld(model)
-    score, information, blocked = _derivatives(subject, directions)
+    score, information, blocked = _derivatives(estimate, directions)
     information[blocked], information[:, blocked] = 0, 0
     amounts, axes = np.linalg.eigh(information)
     firm = amounts > _FLAT + 1e-10 * amounts[-1]
@@ -48,7 +47,7 @@ def standard_errors(subject: Subject) -> Model:
         shares = np.square(each.flat.T @ rows)  # the delta method: each entry's variance along each axis
         known, unknown = shares[:, firm].sum(axis=1), shares[:, ~firm].sum(axis=1)
         errors = np.where(known > unknown, np.sqrt(known), np.nan).reshape(each.tangents.shape[1:])
-        parts[each.part] = replace(parts[each.part], **{each.name: errors})
+        parts[each.part] = parts[each.part].assigned(**{each.name: errors})
     return Model(parts[0], tuple(parts[1:])).transform(_without_floored_columns)
 
 
@@ -59,38 +58,38 @@ def _check_size(model: Model) -> None:
         )
     for part in model.parts:
         for name in part.free:
-            if part.count(name) * part.parameters[name].size > MAX_CHART_CELLS:
+            if part.count(name) * part.parameters[name].size > MAX_DIRECTION_CELLS:
                 raise UnavailableError(f"the {name} have too many entries. Use --bootstrap, or fewer columns.")
 
 
-def _gradients(model: Model, subject: Subject, directions: Sequence[Directions]) -> list[Floats]:
+def _gradients(model: Model, estimate: Estimate, directions: Sequence[Directions]) -> list[Floats]:
     """Of the log-likelihood in each entry, for each parameter that has directions."""
-    statistics = model.expect(subject.data)
+    statistics = model.expect(estimate.data)
     sums = (statistics.latent, *statistics.blocks)
     gradients = [model.latent.gradient(sums[0]), *(b.gradient(s) for b, s in zip(model.blocks, sums[1:], strict=True))]
     return [gradients[each.part][each.name] for each in directions]
 
 
 def _along(directions: Sequence[Directions], gradients: Sequence[Floats]) -> Floats:
-    """The score in the chart: models × directions."""
+    """The score along the directions: models × directions."""
     pairs = zip(directions, gradients, strict=True)
     return np.hstack([gradient.reshape(-1, each.flat.shape[1]) @ each.flat.T for each, gradient in pairs])
 
 
-def _derivatives(subject: Subject, directions: Sequence[Directions]) -> tuple[Floats, Floats, Bools]:
+def _derivatives(estimate: Estimate, directions: Sequence[Directions]) -> tuple[Floats, Floats, Bools]:
     """The score, the observed information, and the directions that a bound blocks."""
-    model, d = subject.model, len(subject.model.columns)
-    size = int(np.clip(_BATCH_CELLS // (2 * max(subject.rows, d) * d * model.k), 1, 32))
+    model, d = estimate.model, len(estimate.model.columns)
+    size = int(np.clip(_BATCH_CELLS // (2 * max(estimate.rows, d) * d * model.k), 1, 32))
     groups = [(each, slice(at, at + size)) for each in directions for at in range(0, len(each.tangents), size)]
 
     def differences(number: int) -> Floats:
         each, which = groups[number]
-        scores = _along(directions, _gradients(each.moved(model, which, STEP), subject, directions))
+        scores = _along(directions, _gradients(each.moved(model, which, STEP), estimate, directions))
         forward, back = np.split(scores, 2)
         return np.asarray((back - forward) / (2 * STEP))
 
-    information = np.vstack(subject.repeat("Standard errors", differences, len(groups)))
-    gradients, first = _gradients(model, subject, directions), 0
+    information = np.vstack(estimate.repeat("Standard errors", differences, len(groups)))
+    gradients, first = _gradients(model, estimate, directions), 0
     for each, gradient in zip(directions, gradients, strict=True):
         own, first = slice(first, first + len(each.tangents)), first + len(each.tangents)
         information[own, own] -= each.curvature(gradient) if each.curvature else 0

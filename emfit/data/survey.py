@@ -1,0 +1,105 @@
+"""What a model asks of the reader, and whether the data that was read suits it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from emfit.arrays import Bools, Floats
+from emfit.data import Account, Kind, Request, Wanted
+from emfit.data.formats.tosses import COLUMNS as TOSS_COLUMNS
+from emfit.data.spelling import value_of
+from emfit.errors import EmfitError
+from emfit.model.chunks import Chunk, Dataset, each_chunk
+from emfit.model.families import NAMES, family_named
+from emfit.model.families.base.family import Family
+from emfit.model.model import Model
+
+
+class Places(Protocol):
+    """Turns positions in the data back into places in the user's files."""
+
+    @property
+    def account(self) -> Account: ...
+
+    def locate(self, position: int) -> str: ...
+
+    def cell(self, position: int, column: str) -> str: ...
+
+
+def kind_of(family: type[Family] | Family | None) -> Kind:
+    return "auto" if family is None else "symbol" if family.symbolic else "number"
+
+
+def request_for(model: Model) -> Request:
+    """The columns that a model needs, coded as it has them."""
+    families = [(name, block.base) for block in model.blocks for name in block.columns]
+    columns = tuple(Wanted(name, kind_of(family), getattr(family, "symbols", None)) for name, family in families)
+    given = tuple(Wanted(name, "number") for name in model.given)
+    if model.variables == TOSS_COLUMNS and model.latent.unit == "row":  # the reader makes both from the tosses
+        return Request(columns + given, tosses=True, keep_rows=True)
+    return Request(columns, given, unit=model.latent.unit, keep_rows=True)
+
+
+@dataclass(frozen=True)
+class Cell:
+    position: int
+    column: str
+    value: float
+
+
+def first_flagged(chunk: Chunk, columns: Sequence[str], flags: Bools) -> Cell | None:
+    """The first cell that is flagged among columns × entries."""
+    if not flags.any():
+        return None
+    position = chunk.first(np.any(flags, axis=0))
+    entry = position - chunk.offset if chunk.index is None else chunk.index[position - chunk.offset]
+    column = columns[int(flags[:, entry].argmax())]
+    return Cell(position, column, float(chunk.cells((column,)).values[0, entry]))
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Facts about all of the data, from one pass over it."""
+
+    n_observations: float  # the number, or total weight, of the rows with something observed
+    box: dict[str, Floats]  # each modelled column's lowest and highest value
+
+    @classmethod
+    def of(cls, model: Model, data: Dataset, places: Places, transformed: bool) -> "Survey":
+        """Refuses a value outside its family's support. The model's parameters are not looked at."""
+        counts, lows, highs, outside = zip(*each_chunk(data, partial(_survey, model)), strict=True)
+        for block, found in zip(model.blocks, zip(*outside, strict=True), strict=True):
+            if cell := next(filter(None, found), None):
+                raise _unsupported(block, cell, data, places, transformed)
+        box = np.column_stack([np.fmin.reduce(lows), np.fmax.reduce(highs)])
+        return cls(sum(counts), dict(zip(model.columns, box, strict=True)))
+
+
+def _survey(model: Model, chunk: Chunk) -> tuple[float, Floats, Floats, list[Cell | None]]:
+    values, blank = chunk.cells(model.columns).values, model.blank(chunk)
+    values = values if chunk.weights is None else np.where(chunk.weights > 0, values, np.nan)
+    count = float(chunk.counts.sum() if blank is None else chunk.counts[~blank].sum())
+    outside = [_outside(block, chunk) for block in model.blocks]
+    return count, np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1), outside
+
+
+def _outside(block: Family, chunk: Chunk) -> Cell | None:
+    return first_flagged(chunk, block.columns, block.outside(block.cells(chunk)))
+
+
+def _unsupported(block: Family, cell: Cell, data: Dataset, places: Places, transformed: bool) -> EmfitError:
+    plain = [family for family in map(family_named, NAMES) if family.joint or not family.setting_names()]
+    suited = [f.name for f in plain if not any(each_chunk(data, partial(_outside, f.template((cell.column,)))))]
+    typed = places.cell(cell.position, cell.column)
+    changed = transformed and value_of(typed.strip()) != cell.value
+    becomes = f" becomes {cell.value:.6g} under the transform, which" * changed
+    # An exact 0 is an amount. Taking it for missing would bias every estimate upwards.
+    missing = " If it stands for a missing value, give it to --na." * (cell.value != 0 and not changed)
+    return EmfitError(
+        f"{places.locate(cell.position)}: {typed} in column {cell.column!r}{becomes} does not fit the"
+        f" {block.base.name} family, which takes {block.base.support}.{missing}"
+        f" The families that suit the column are {', '.join(suited)}."
+    )

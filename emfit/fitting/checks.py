@@ -1,0 +1,99 @@
+"""Whether the data can bear the model that was asked for."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from emfit.arrays import Bools, Floats
+from emfit.data.survey import Places, Survey, first_flagged
+from emfit.errors import EmfitError, Notice
+from emfit.limits import MAX_MAGNITUDE
+from emfit.model.cells import distinct
+from emfit.model.chunks import Chunk, Dataset, Local, each_chunk
+from emfit.model.model import Model
+from emfit.search.sampling import Sample
+
+
+def check_magnitudes(survey: Survey, data: Dataset, places: Places) -> None:
+    for column, ends in survey.box.items():
+        if 0 < (largest := np.abs(ends).max()) < 1 / MAX_MAGNITUDE:
+            raise EmfitError(f"All of column {column!r} is below {1 / MAX_MAGNITUDE:g}, too small to use. Rescale it.")
+        if largest > MAX_MAGNITUDE:
+            raise _too_large(column, data, places)
+
+
+def _too_large(column: str, data: Dataset, places: Places) -> EmfitError:
+    found = each_chunk(data, lambda c: first_flagged(c, [column], np.abs(c.cells((column,)).values) > MAX_MAGNITUDE))
+    position = next(filter(None, found)).position
+    return EmfitError(
+        f"{places.locate(position)}: {places.cell(position, column)} in column {column!r} is past the limit of"
+        f" {MAX_MAGNITUDE:g}. Rescale the column; or if this stands for a missing value, pass it to --na."
+    )
+
+
+def without_redundant(outline: Model, sample: Chunk, data: Dataset) -> tuple[Model, list[Notice]]:
+    kept, notices = [], []
+    for block in outline.blocks:
+        found = block.redundant(block.cells(sample))
+        dropped = [j for j, line in found.items() if _holds(block.columns, j, line, sample, data)]
+        notices += [_redundancy(block.columns, j, found[j], sample) for j in dropped]
+        if columns := tuple(name for j, name in enumerate(block.columns) if j not in dropped):
+            kept.append(replace(block, columns=columns))
+    if not kept:
+        listed = ", ".join(map(repr, outline.columns))
+        raise EmfitError(f"There is only one distinct value in {listed}, and so no spread to fit. Use other columns.")
+    return Model(outline.latent, tuple(kept)), notices
+
+
+def _holds(columns: tuple[str, ...], j: int, line: Floats, sample: Chunk, data: Dataset) -> bool:
+    """Whether a relation seen in a sample is true of all rows."""
+    used = np.flatnonzero(line[1:])
+
+    def misfit(chunk: Chunk) -> Floats:
+        values = chunk.cells(columns).values
+        return np.asarray(np.abs(values[j] - line[0] - line[1:][used] @ values[used]))
+
+    allowed = 3 * np.nanmax(misfit(sample))
+    return not any(each_chunk(data, lambda chunk: ((misfit(chunk) > allowed) & (chunk.counts > 0)).any()))
+
+
+def _redundancy(columns: tuple[str, ...], j: int, line: Floats, sample: Chunk) -> Notice:
+    shares = np.abs(line[1:]) * np.nanstd(sample.cells(columns).values, axis=1)
+    involved: Bools = shares > 1e-2 * shares.max()
+    others = ", ".join(repr(name) for name, used in zip(columns, involved, strict=True) if used)
+    why = f"is a linear function of {others}" if others else "is constant"
+    return Notice("redundant_column", f"The column {columns[j]!r} {why}, so it is left out.")
+
+
+def supported_k(outline: Model, ks: range, sample: Sample, data: Dataset, weight: float, name: str) -> range:
+    """The part of a range of k that the data and the limits allow."""
+    columns = outline.variables
+    most = rows = max(int(weight), sample.chunk.entries)  # weights may be fractions
+    if ks[0] > rows:
+        raise EmfitError(f"{name} has {rows} rows with values, too few for k = {ks[0]}. Lower -k.")
+    if not all(block.base.discrete for block in outline.blocks):
+        most = _distinct_rows(Local([sample.chunk]), columns, ks[-1])
+        most = most if most >= ks[-1] or sample.whole else _distinct_rows(data, columns, ks[-1])
+        if ks[0] > most:
+            kind = "values" if len(columns) == 1 else "rows"
+            raise EmfitError(f"{name} has only {most} distinct {kind}, too few for k = {ks[0]}. Lower -k.")
+
+    def refusal(k: int) -> str | None:
+        return next(filter(None, (block.refusal(k, rows) for block in outline.blocks)), None)
+
+    if reason := refusal(ks[0]):
+        raise EmfitError(f"{name}: {reason}")
+    return range(ks[0], next((k for k in ks if k > most or refusal(k)), ks.stop))
+
+
+def _distinct_rows(data: Dataset, columns: tuple[str, ...], enough: int) -> int:
+    """How many different rows have something observed, counted no further than `enough`."""
+
+    def some(values: Floats) -> Floats:
+        values = values[:, ~np.isnan(values).all(axis=0)]
+        return values[:, distinct(values)[0][:enough]] if values.size else values
+
+    def of_chunk(chunk: Chunk) -> Floats:
+        return some(chunk.cells(columns).values[:, chunk.counts > 0])
+
+    return int(some(np.hstack(each_chunk(data, of_chunk))).shape[1])

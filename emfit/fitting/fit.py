@@ -1,0 +1,229 @@
+"""One fit: from a specification and its sources to a result."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from emfit.arrays import Ints
+from emfit.data import Source, prepare
+from emfit.data.survey import Places, Survey
+from emfit.errors import EmfitError, Notice, UsageError
+from emfit.fitting import checks, initial, summary
+from emfit.fitting.diagnostics import fit_notices
+from emfit.fitting.outliers import outlier_notices
+from emfit.fitting.specification import Specification
+from emfit.inference import likelihood_ratio, uncertainty
+from emfit.inference.estimate import Estimate
+from emfit.inference.steps import steps
+from emfit.limits import MAX_COMPONENTS
+from emfit.model.cells import Column
+from emfit.model.chunks import Chunk, Dataset, Local, Mapped
+from emfit.model.families.base.covariance import distinct_structures
+from emfit.model.model import Model
+from emfit.model.statistics import criteria
+from emfit.modelfile.fitted import Fitted
+from emfit.parallel import threads
+from emfit.progress import Progress, silent
+from emfit.search.optimum import Search
+from emfit.search.race import Candidate
+from emfit.search.sampling import Sampler
+from emfit.search.selection import Selection
+from emfit.search.tuning import Effort
+
+_log = logging.getLogger("emfit")
+
+_LIGHT = 0.2  # a mean weight below which weights are hardly frequencies
+
+
+@dataclass(frozen=True)
+class Result:
+    fitted: Fitted
+    data: Dataset  # open for as long as `open_fit` is
+    sample: Chunk  # all the rows if they are few; else a sample, weighted in a mixture
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C in mid-fit. `fitted` holds the best parameters so far."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted = fitted
+
+
+class Read(Places, Protocol):
+    """What is known of the input, whether it was read here or on a cluster."""
+
+    @property
+    def columns(self) -> Sequence[Column]: ...
+
+    @property
+    def label_names(self) -> tuple[str, ...]: ...
+
+    @property
+    def notices(self) -> Sequence[Notice]: ...
+
+
+@contextmanager
+def open_fit(command: str, sources: Sequence[Source], progress: Progress = silent, **options: Any) -> Iterator[Result]:
+    """A fit together with its data, which stays open inside the `with`."""
+    spec = Specification.of(command, options)
+    reading = sources, spec.request(), spec.reading, spec.memory
+    with threads(spec.threads), ExitStack() as stack:
+        read: Read
+        data: Dataset
+        if spec.scheduler is None:
+            read = stack.enter_context(prepare(*reading, partial(progress, "Reading")))
+            data = Local(read.chunks)
+        else:
+            from emfit.data.cluster import prepare_on_cluster
+
+            progress("Reading on the workers", 0)
+            read = data = stack.enter_context(prepare_on_cluster(spec.scheduler, *reading, spec.threads))
+        for line in read.account.lines():
+            _log.info(line)
+        yield Fitting(spec, read, data, progress).run()
+
+
+class Fitting:
+    """A specification beside data that has been read and checked."""
+
+    def __init__(self, spec: Specification, read: Read, data: Dataset, progress: Progress) -> None:
+        self.spec, self.read, self.data = spec, read, data
+        self.name, self.notices = read.account.names[0], list(read.notices)
+        self.outline = spec.outline(read.columns)
+        self.survey = Survey.of(self.outline, data, read, bool(spec.reading.transform))
+        checks.check_magnitudes(self.survey, data, read)
+        self.search = Search(Sampler(data, self.outline.latent.unit, spec.seed), spec.stepping, progress)
+        self.sample = self.search.sampler.sample()
+        if not isinstance(spec.init, Fitted):
+            self.outline, redundant = checks.without_redundant(self.outline, self.sample.chunk, data)
+            self.notices += redundant
+            self.survey = Survey.of(self.outline, data, read, False) if redundant else self.survey
+        for line in summary.families(spec, self.outline, read.account.counts):
+            _log.info(line)
+        if not self.survey.n_observations:
+            raise EmfitError(f"{self.name} has no row with a value in {', '.join(self.outline.variables)}.")
+        if self.search.sampler.row_weight < _LIGHT:
+            message = (
+                f"The weights add up to only {self.search.sampler.weight:.4g}, and are taken as frequencies, so BIC and"
+                " standard errors are those of that many rows. If they are shares, scale them to the number of rows."
+            )
+            self.notices.append(Notice("small_weights", message))
+
+    def run(self) -> Result:
+        try:
+            return self._from_one_start() if self.spec.init or self.spec.explain else self._by_search()
+        except KeyboardInterrupt:
+            if (latest := self.search.latest) is None:
+                raise
+            latest = replace(latest if latest.trace else self.search.scored(latest), converged=False)
+            notice = Notice("not_converged", "The fit was interrupted. Go on from here with --init.")
+            raise Interrupted(self._fitted(latest, np.arange(latest.model.k), {}, [notice])) from None
+
+    def _from_one_start(self) -> Result:
+        spec, sample, labels = self.spec, self.sample.chunk, len(self.read.label_names)
+        if not spec.init:
+            start = self.search.one_start(self._template().resized(self._wanted_k()[0][0]))
+            return self._result(self.search.finish(Candidate(start)), {}, start)
+        start = spec.init.model if isinstance(spec.init, Fitted) else initial.three_coins(self._template(), spec.init)
+        if labels > start.k:
+            raise EmfitError(f"The column {spec.labels!r} has more labels than --init has components.")
+        self._supported(range(start.k, start.k + 1))
+        start = initial.prepared(self._with_any_noise(start), spec, sample)
+        named = isinstance(spec.init, Fitted) and spec.init.names
+        by_label = np.arange(start.k) if named or not labels else initial.matched_to_labels(start, sample, labels)
+        start = start.components(by_label)
+        initial.check_possible(start, self.data, self.read)
+        return self._result(self.search.finish(Candidate(start)), {}, start, np.argsort(by_label))
+
+    def _by_search(self) -> Result:
+        spec, (ks, open_ended) = self.spec, self._wanted_k()
+        if spec.lrt:
+            likelihood_ratio.check_simulable(self.data, len(self.outline.variables))
+        criterion, effort = spec.criterion or "bic", Effort.of(spec.starts)
+        selection = Selection(self.search, self._templates(), criterion, effort, self.survey.n_observations)
+        winner = selection.choose(ks, open_ended)
+        report: dict[str, Any] = {"search": {"starts": winner.optimum.restarts, "agreeing": winner.best.votes}}
+        if len(selection.entries) > 1:
+            report |= selection.tables()
+        if spec.lrt:
+            tested = range(ks[0], winner.template.k + 1) if open_ended else ks[:-1] or ks
+            report["lrt"] = likelihood_ratio.tests(self._estimate(winner.best), selection, tested, spec.lrt)
+        return self._result(winner.best, report)
+
+    def _wanted_k(self) -> tuple[range, bool]:
+        """The values of k to try, and whether to stop once the criterion turns."""
+        spec, labels = self.spec, len(self.read.label_names)
+        default = max(labels, spec.task.default_k or 0)
+        ks = spec.k or (range(default, default + 1) if default else range(1, MAX_COMPONENTS + 1))
+        if ks[-1] < labels:
+            raise EmfitError(f"The column {spec.labels!r} has {labels} labels, more than k. Raise or drop -k.")
+        if len(ks) == 1 and spec.criterion and not spec.auto:
+            raise UsageError("--criterion chooses among several k. Give -k a range such as 1..5, or drop --criterion.")
+        if len(ks) > 1 and spec.explain:
+            raise UsageError("--explain shows one run, so it needs one value of -k.")
+        return self._supported(range(max(ks[0], labels), ks.stop)), spec.k is None and len(ks) > 1
+
+    def _supported(self, ks: range) -> range:
+        return checks.supported_k(self.outline, ks, self.sample, self.data, self.survey.n_observations, self.name)
+
+    def _template(self) -> Model:
+        """One component that covers the data."""
+        return self._with_any_noise(initial.covering(self.outline, self.sample.chunk))
+
+    def _templates(self) -> dict[str | None, Model]:
+        """One for each covariance structure that is to be tried."""
+        template = self._template()
+        if not self.spec.auto:
+            return {None: template}
+        structures = distinct_structures(max(len(block.columns) for block in template.blocks))
+        return {name: template.restructured(name).calibrated(self.sample.chunk) for name in structures}
+
+    def _with_any_noise(self, model: Model) -> Model:
+        return initial.with_noise(model, self.survey) if self.spec.noise else model
+
+    def _estimate(self, best: Candidate) -> Estimate:
+        account, search = self.read.account, self.search
+        in_memory = isinstance(self.data, Local) and not account.spilled
+        sample, row_weight = self.sample.chunk, search.sampler.row_weight
+        return Estimate(best, self.data, sample, account.rows, in_memory, self.spec.seed, search.progress, row_weight)
+
+    def _result(
+        self, best: Candidate, report: dict[str, Any], start: Model | None = None, order: Ints | None = None
+    ) -> Result:
+        """The winning run in its final order, with its report and warnings. `start` is given if there was only one."""
+        spec, order = self.spec, summary.natural_order(best.model, best.sizes) if order is None else order
+        best, start = best.components(order), start and start.components(order)
+        estimate, sample = self._estimate(best), self.sample
+        if self.read.label_names:
+            relabel = partial(Chunk.relabelled, order=order)
+            sample = replace(sample, chunk=relabel(sample.chunk))
+            estimate = replace(estimate, data=Mapped(self.data, relabel), sample=sample.chunk)
+        notices = fit_notices(best, start, sample, spec)
+        notices += outlier_notices(best, estimate.data, sample.chunk, self.read, spec)
+        report = summary.figures(best.model, sample.chunk) | report
+        if spec.explain and start:
+            report["steps"] = steps(estimate, start)
+        if spec.se:
+            report["standard_errors"] = uncertainty.standard_errors(estimate, notices)
+        if spec.bootstrap:
+            report["intervals"] = uncertainty.intervals(estimate, spec.bootstrap, notices)
+        return Result(self._fitted(best, order, report, notices), estimate.data, sample.chunk)
+
+    def _fitted(self, best: Candidate, order: Ints, more: dict[str, Any], notices: list[Notice]) -> Fitted:
+        spec = self.spec
+        report = criteria(best.log_likelihood, self.survey.n_observations, best.model.n_parameters) | {
+            "converged": best.converged,
+            "iterations": best.iterations,
+            "seed": spec.seed,
+            "trace": list(best.trace),
+            "sizes": best.sizes.tolist(),
+            **more,
+        }
+        labels = self.read.label_names or (spec.init.names if isinstance(spec.init, Fitted) else None)
+        names = tuple(labels[i] if i < len(labels) else f"unnamed {i}" for i in order) if labels else None
+        return Fitted(best.model, self.read.account.input, names, report, (*self.notices, *notices))

@@ -1,0 +1,81 @@
+"""The model that a fit begins from: a template for the search, or the user's own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from emfit.arrays import Ints
+from emfit.data.survey import Places, Survey
+from emfit.errors import EmfitError, UsageError, suggestion
+from emfit.fitting.specification import Specification
+from emfit.model.chunks import Chunk, Dataset
+from emfit.model.latent.base import Uniform
+from emfit.model.latent.mixture import Mixture
+from emfit.model.model import Model
+
+
+def covering(outline: Model, sample: Chunk) -> Model:
+    """One component that covers the data."""
+    blocks = tuple(block.guess(block.cells(sample), sample.counts) for block in outline.blocks)
+    return Model(outline.latent, blocks).calibrated(sample)
+
+
+def with_noise(model: Model, survey: Survey) -> Model:
+    if model.latent.noise:
+        return model
+    if counted := [block.base for block in model.blocks if block.base.discrete]:
+        raise UsageError(f"--noise is a uniform density, which does not suit the {counted[0].name} family.")
+    box = np.array([survey.box[name] for name in model.columns])
+    with np.errstate(all="ignore"):
+        density = float(np.exp(-np.log(np.ptp(box, axis=1)).sum()))
+    if not 0 < density < np.inf:
+        raise EmfitError("--noise needs a bounding box whose volume is neither 0 nor vast. Rescale or drop columns.")
+    noise = Uniform(density, tuple(map(tuple, box.tolist())))
+    return Model(Mixture(weights=np.append(0.95 * model.latent.shares, 0.05), noise=noise), model.blocks)
+
+
+def three_coins(template: Model, numbers: tuple[float, ...]) -> Model:
+    """The start π, p, q."""
+    if len(numbers) != 3 or not all(0 <= number <= 1 for number in numbers) or len(template.blocks) > 1:
+        raise UsageError(
+            "--init takes a model file, or for one column of coins three probabilities π,p,q such as 0.4,0.6,0.7."
+        )
+    pi, *coins = numbers
+    model = template.resized(2)
+    return Model(
+        model.latent.updated(weights=np.array([pi, 1 - pi])), (model.blocks[0].updated(probabilities=np.array(coins)),)
+    )
+
+
+def prepared(start: Model, spec: Specification, sample: Chunk) -> Model:
+    """The user's start, under the options that go with it."""
+    if spec.k and start.k not in spec.k:
+        raise UsageError(f"-k contradicts --init, which has k = {start.k}. Drop -k.")
+    known = [name for part in start.parts for name in part.declared()]
+    for name in spec.fix:
+        if name not in known:
+            raise UsageError(f"--fix: the model has no parameter {name!r}. {suggestion(name, known)}")
+    if spec.covariance:
+        start = start.restructured(spec.covariance)
+    return start.calibrated(sample).transform(lambda part: part.conformed().fixing(frozenset(spec.fix)))
+
+
+def matched_to_labels(start: Model, sample: Chunk, labels: int) -> Ints:
+    """An order for a start's unnamed components, in which each label's rows are likeliest under its own."""
+    from scipy.optimize import linear_sum_assignment
+
+    densities = np.maximum(start.log_density(replace(sample, labels=None))[: start.k], -1e100)
+    members = (sample.labels == np.arange(labels)[:, None]) * sample.counts
+    chosen = linear_sum_assignment(members @ densities.T, maximize=True)[1]
+    return np.append(chosen, np.setdiff1d(np.arange(start.k), chosen))
+
+
+def check_possible(start: Model, data: Dataset, places: Places) -> None:
+    def impossible(chunks: Sequence[Chunk]) -> int | None:
+        scored = zip(chunks, start.latent.row_scores(start, chunks), strict=True)
+        return next((c.offset + int(s.argmin()) for c, s in scored if s.min() == -np.inf), None)
+
+    if not np.isfinite(start.expect(data).log_likelihood):
+        position = next((each for each in data.collect(impossible) if each is not None), 0)
+        raise EmfitError(f"{places.locate(position)}: this row has probability 0 under --init. Start off 0 and 1.")

@@ -1,0 +1,318 @@
+"""What the user asked for, checked before any data is read: the columns to read, and the model for them."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from math import isfinite
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from emfit.data import Reading, Request, Wanted
+from emfit.data.survey import kind_of, request_for
+from emfit.em import DEFAULT_TOLERANCE
+from emfit.errors import EmfitError, UsageError, check_whole, suggestion
+from emfit.limits import MAX_COMPONENTS
+from emfit.model.cells import Column
+from emfit.model.families import family_named
+from emfit.model.families.base.family import Family
+from emfit.model.latent.base import Latent
+from emfit.model.latent.markov import Markov
+from emfit.model.latent.mixture import Mixture
+from emfit.model.model import Model
+from emfit.modelfile.fitted import Fitted
+from emfit.modelfile.reading import load
+from emfit.search.race import Stepping
+
+CRITERIA = ("bic", "aic", "icl")
+_LEAST = {"starts": 1, "seed": 0, "max_iter": 0, "bootstrap": 2, "lrt": 1, "threads": 1}
+
+
+@dataclass(frozen=True)
+class Task:
+    """What sets one fitting command apart from the others."""
+
+    name: str
+    latent: Latent
+    default_columns: Literal["numbers", "numbers-else-text", "all"]
+    refuses: tuple[str, ...]  # the options that do not apply to it
+    family: str | None = None  # of every column; None leaves that to --family and the data
+    tosses: bool = False
+    default_k: int | None = None
+
+
+_MIXTURE = Mixture(weights=np.ones(1))
+_MARKOV = Markov(start=np.ones(1), transitions=np.ones((1, 1)))
+
+TASKS = {
+    task.name: task
+    for task in (
+        Task("gmm", _MIXTURE, "numbers", ("family", "successes", "trials", "id"), family="gaussian"),
+        Task("hmm", _MARKOV, "numbers-else-text", ("weights", "noise")),
+        Task("mix", _MIXTURE, "all", ("id",)),
+        Task(
+            "coin",
+            _MIXTURE,
+            "numbers",
+            ("family", "covariance", "noise", "transform", "id", "time"),
+            family="binomial",
+            tosses=True,
+            default_k=2,
+        ),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Specification:
+    """A command with its options."""
+
+    task: Task
+    k: range | None = None
+    criterion: str | None = None
+    covariance: str | None = None
+    family: tuple[str, ...] = ()  # NAME or COL[,COL]=NAME
+    columns: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    successes: str | None = None
+    trials: str | int | None = None
+    weights: str | None = None
+    labels: str | None = None
+    noise: bool = False
+    init: Fitted | tuple[float, ...] | None = None
+    fix: tuple[str, ...] = ()
+    starts: int | None = None
+    seed: int = 0
+    tol: float = DEFAULT_TOLERANCE
+    max_iter: int | None = None
+    accelerate: bool = True
+    explain: bool = False
+    se: bool = False
+    bootstrap: int | None = None
+    lrt: int | None = None
+    threads: int | None = None
+    memory: int | str | None = None
+    scheduler: str | None = None
+    reading: Reading = field(default_factory=Reading)
+
+    @classmethod
+    def of(cls, command: str, keywords: Mapping[str, Any]) -> "Specification":
+        """From options as the command line and Python give them."""
+        task, given = TASKS[command], {name: value for name, value in keywords.items() if value is not None}
+        if command == "hmm" and "states" in given and given.setdefault("k", given["states"]) != given.pop("states"):
+            raise UsageError("k and states are the same thing. Give one.")
+        if given.pop("no_accelerate", False):
+            given["accelerate"] = False
+        of_reading = [each.name for each in fields(Reading)]
+        known = {*of_reading, *(each.name for each in fields(cls))} - {"task", "reading", *task.refuses}
+        for name in given.keys() - known:
+            raise UsageError(f"{task.name} has no option {name!r}. {suggestion(name, sorted(known))}")
+        for name in given.keys() & _CONVERTERS.keys():
+            given[name] = _CONVERTERS[name](given[name])
+        reading = Reading(**{name: given.pop(name) for name in of_reading if name in given})
+        if isinstance(init := given.get("init"), Fitted):
+            reading = reading.over(init.input)
+        return cls(task, reading=reading, **given)
+
+    def __post_init__(self) -> None:
+        for name, least in _LEAST.items():
+            if (value := getattr(self, name)) is not None:
+                check_whole(f"--{name.replace('_', '-')}", value, least)
+        if not (isinstance(self.tol, Real) and isfinite(self.tol) and self.tol >= 0):
+            raise UsageError(f"--tol must be a number from 0 up, not {self.tol!r}.")
+        if self.criterion not in (None, *CRITERIA):
+            raise UsageError(f"There is no criterion {self.criterion!r}. {suggestion(str(self.criterion), CRITERIA)}")
+        for wrong, message in self._conflicts():
+            if wrong:
+                raise UsageError(message)
+        if clash := [name for name in self.exclude if name in self.named]:
+            raise UsageError(f"The column {clash[0]!r} is both asked for and excluded.")
+        if isinstance(self.init, Fitted):
+            self._check_init(self.init.model)
+
+    def _conflicts(self) -> list[tuple[object, str]]:
+        one_start = "--init" if self.init else "--explain"
+        bare = {text for text in self.family if "=" not in text}
+        return [
+            (
+                isinstance(self.init, tuple) and not self.task.tosses,
+                "--init takes a model file here. Three numbers are a start for `emfit coin`.",
+            ),
+            (len(bare) > 1, "Only one --family can go without columns. Write the others as COL=NAME."),
+            (
+                bare and self.named and None not in self.named.values(),
+                f"--family {''.join(bare)} applies to no column. List those it is for in --columns.",
+            ),
+            (self.tol == 0 and self.max_iter is None, "--tol 0 never stops by itself. Give --max-iter too."),
+            (self.fix and not self.init, "--fix holds parameters at their --init values. Give --init too."),
+            (self.successes and not self.trials, "--successes needs --trials: a column, or one number for every row."),
+            ((self.init or self.explain) and (self.starts or 1) > 1, f"{one_start} means one start. Drop --starts."),
+            ((self.init or self.explain) and self.auto, f"{one_start} means one run. Name one --covariance."),
+            (self.init and self.lrt, "--lrt compares several k, but --init sets k. Drop one of them."),
+            (self.init and self.criterion, "--criterion chooses among several k, but --init sets k. Drop one of them."),
+            (self.explain and self.lrt, "--lrt compares several k, but --explain shows one run. Drop one of them."),
+        ]
+
+    @property
+    def auto(self) -> bool:
+        """Whether the covariance structure is to be chosen."""
+        return (self.covariance or "").lower() == "auto"
+
+    @property
+    def stepping(self) -> Stepping:
+        return Stepping(self.accelerate and not self.explain, self.tol, self.max_iter)
+
+    @cached_property
+    def default_family(self) -> type[Family] | None:
+        """Of the columns that are not given one of their own."""
+        name = next((text for text in self.family if "=" not in text), self.task.family)
+        return family_named(name) if name else None
+
+    @cached_property
+    def named(self) -> dict[str, type[Family] | None]:
+        """The columns asked for by name, each with any family of its own."""
+        named: dict[str, type[Family] | None] = dict.fromkeys(self.columns)
+        pairs = [text.rpartition("=")[::2] for text in self.family]
+        for columns, family in pairs + [(f'"{self.successes}"', "binomial")] * bool(self.successes):
+            for column in names(columns):
+                if named.get(column) not in (None, family_named(family)):
+                    raise UsageError(f"The column {column!r} is given two families.")
+                named[column] = family_named(family)
+        return {name: family for name, family in named.items() if name != self.trials}
+
+    def _check_init(self, model: Model) -> None:
+        """The start decides k, the columns and the families. Options may repeat what it says, but not contradict it."""
+        task, default, bases = self.task, self.default_family, [block.base for block in model.blocks]
+        families = {column: type(family) for family in bases for column in family.columns}
+        if model.latent.name != task.latent.name:
+            raise EmfitError(f"The --init model is a {model.latent.title}, which `emfit {task.name}` does not fit.")
+        if task.family and set(families.values()) != {default}:
+            raise EmfitError(
+                f"`emfit {task.name}` fits only the {task.family} family. For this --init, use `emfit mix`."
+            )
+        asked = {column: family or default or families.get(column) for column, family in self.named.items()}
+        contradictions = {
+            "--columns or --family": any(families.get(column, 0) is not family for column, family in asked.items())
+            or (self.columns and set(families) - set(asked))
+            or (default and default not in families.values()),
+            "--exclude": set(self.exclude) & set(model.variables),
+            "--trials": self.trials and not any(self.trials in (getattr(f, "trials", None), *f.given) for f in bases),
+            "--covariance": self.covariance and not any("covariance" in f.setting_names() for f in bases),
+        }
+        for option, contradicts in contradictions.items():
+            if contradicts:
+                raise UsageError(f"{option} contradicts the --init model, which sets columns and families. Drop it.")
+
+    @property
+    def _tosses(self) -> bool:
+        return self.task.tosses and not self.trials
+
+    def request(self) -> Request:
+        """The columns to read."""
+        shared: dict[str, Any] = {"weights": self.weights, "labels": self.labels}
+        if isinstance(self.init, Fitted):
+            return replace(request_for(self.init.model), **shared, label_names=self.init.names, keep_rows=False)
+        wanted = [Wanted(name, kind_of(family or self.default_family)) for name, family in self.named.items()]
+        given = [Wanted(self.trials, "number")] if isinstance(self.trials, str) else []
+        if given and not wanted:
+            raise UsageError("--trials names a column, so name the column of successes too, with --successes.")
+        numbers_only = self.default_family is not None and not self.default_family.symbolic
+        return Request(
+            columns=tuple(wanted),
+            given=tuple(given),
+            exclude=self.exclude,
+            kind=kind_of(self.default_family),
+            default="numbers" if numbers_only else self.task.default_columns,
+            unit=self.task.latent.unit,
+            tosses=self._tosses,
+            **shared,
+        )
+
+    def outline(self, columns: Sequence[Column]) -> Model:
+        """The model's form for the columns that were read. Its parameters mean nothing yet, unless from --init."""
+        if isinstance(self.init, Fitted):
+            return self.init.model
+        settings: dict[str, Any] = {"trials": self.trials, "covariance": None if self.auto else self.covariance}
+        if self._tosses:
+            *columns, last = columns
+            settings["trials"] = last.name
+        chosen = list(self.named.values()) if len(self.named) == len(columns) else [None] * len(columns)
+        groups: dict[tuple[type[Family], str], list[Column]] = {}
+        for column, named in zip(columns, chosen, strict=True):
+            family = named or self.default_family or family_named("categorical" if column.symbols else "gaussian")
+            groups.setdefault((family, "" if family.joint else column.name), []).append(column)
+        families = dict.fromkeys(family for family, _ in groups)
+        for name in "trials", "covariance":
+            if getattr(self, name) and not any(name in family.setting_names() for family in families):
+                raise UsageError(f"--{name} does not apply to the {' or '.join(f.name for f in families)} family.")
+        return Model(self.task.latent, tuple(_block(family, group, settings) for (family, _), group in groups.items()))
+
+
+def _block(family: type[Family], group: Sequence[Column], options: Mapping[str, Any]) -> Family:
+    options, columns = {**options, "symbols": group[0].symbols}, tuple(column.name for column in group)
+    settings = {name: options[name] for name in family.setting_names() if options.get(name) is not None}
+    if "trials" in family.setting_names() and "trials" not in settings:
+        raise UsageError(f"The {family.name} family needs --trials: a column, or one number for every row.")
+    if isinstance(settings.get("trials"), str):
+        columns = (*columns, settings.pop("trials"))
+    return family.template(columns, **settings)
+
+
+def component_range(k: Any) -> range | None:
+    """From 3, "3", "1..5", (1, 5) or a range."""
+    if k is None:
+        return None
+    text = f"{k.start}..{k.stop - 1}" if isinstance(k, range) and k.step == 1 else str(k)
+    text = "..".join(map(str, k)) if isinstance(k, tuple) else text
+    match = re.fullmatch(r"\s*(\d{1,9})(?:\s*(?:\.\.|-|:)\s*(\d{1,9}))?\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
+        raise UsageError(f"-k must be a whole number from 1 up, or a range such as 1..5, not {k!r}.")
+    if int(match[2] or match[1]) > MAX_COMPONENTS:
+        raise UsageError(f"-k {text} is past the limit of {MAX_COMPONENTS:,} components.")
+    return range(int(match[1]), int(match[2] or match[1]) + 1)
+
+
+def names(value: str | Iterable[Any] | None) -> tuple[str, ...]:
+    """From "a,b" or ["a", "b"]. In text, a name that holds a comma is put in double quotes, as in a CSV header."""
+    if isinstance(value, str):
+        value = (part.strip().strip('"') for part in re.findall(r'\s*"[^"]*"|[^,]+', value))
+    return tuple(dict.fromkeys(str(name) for name in (() if value is None else value)))
+
+
+def family_options(value: str | Iterable[str] | Mapping[str, str] | None) -> tuple[str, ...]:
+    """From "poisson", ["a,b=gamma", "c=beta"] or {"a": "gamma"}."""
+    if isinstance(value, Mapping):
+        return tuple(f'"{column}"={family}' for column, family in value.items())
+    return (value,) if isinstance(value, str) else tuple(value or ())
+
+
+def _start(init: Any) -> Fitted | tuple[float, ...]:
+    if isinstance(init, Fitted):
+        return init
+    if isinstance(init, str | list | tuple):
+        try:
+            return tuple(map(float, init.split(",") if isinstance(init, str) else init))
+        except ValueError:
+            pass  # a file name
+    return load(init)
+
+
+def _trials(trials: Any) -> str | int:
+    if isinstance(trials, str) and not trials.lstrip("-").isdecimal():
+        return trials
+    if not 1 <= int(trials) == float(trials) < 2**53:
+        raise UsageError(f"--trials must be a column, or a whole number from 1 up, not {trials!r}.")
+    return int(trials)
+
+
+_CONVERTERS: dict[str, Any] = {
+    "k": component_range,
+    "family": family_options,
+    "columns": names,
+    "exclude": names,
+    "fix": names,
+    "init": _start,
+    "trials": _trials,
+}
