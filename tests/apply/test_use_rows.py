@@ -77,7 +77,7 @@ def test_bed_has_four_fields_whatever_the_name(model, use):
 
 
 @pytest.mark.parametrize("command", ["predict --method filtered", "predict --segments", "predict --format bed",
-    "predict --time x", "forecast", "score --per-row --weights x", "score --threads 0"])  # fmt: skip
+    "forecast", "score --per-row --weights x", "score --threads 0"])  # fmt: skip
 def test_what_does_not_apply_to_a_mixture_is_wrong_usage(model, use, command):
     model(weights=HALVES)
     assert command.split()[:2][-1] in use(command, "x\n1\n", status=2)

@@ -110,7 +110,7 @@ def test_everything_that_a_fit_reports_survives_reading(samples, options):
         (MIXTURE, ["emissions", 0, "columns", 1], "\ud800", "Unicode"),
         (CHAIN, ["transitions", 1], [0.5, 0.6], "transitions must be probabilities that sum to 1, not to 1.1"),
         (CHAIN, ["input", "transform"], "sqrt", "input.*sqrt"),
-        (CHAIN, ["input", "na"], [1], "input.na"),
+        (CHAIN, ["input", "na"], [None], "input.na"),
         (CHAIN, ["warnings"], [{"code": "x"}], r"warnings\[0\].message"),
         (CHAIN, ["noise"], {"weight": 0.1, "density": 1}, "mixtures only"),
         (COINS, ["emissions", 1, "columns"], ["a", "n"], r"emissions\[1\].columns names 'a'"),
