@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from emfit.arrays import TINY, Floats, Ints
+from emfit.model import linalg
 from emfit.model.statistics import Sums
 
 
@@ -121,7 +122,7 @@ class PositiveDefinite(Constraint):
         return value.size // d * (d + 1) // 2
 
     def unconstrain(self, value: Floats) -> Floats:
-        return np.asarray(np.linalg.cholesky(value), dtype=float)
+        return linalg.cholesky(value)
 
     def constrain(self, coordinates: Floats) -> Floats:
         return coordinates @ coordinates.mT

@@ -1,12 +1,17 @@
 """Floating-point noise, columns that repeat others, and matrices that cannot be factorised."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
 
 import emfit
+from emfit.model.chunks import Chunk, Local
 from emfit.model.families.base import rounding
+from emfit.model.families.base.covariance import STRUCTURES
+from emfit.model.model import stack
 
 
 def rain(rows=1500):
@@ -42,3 +47,15 @@ def test_a_column_is_linear_only_if_every_row_that_has_the_columns_agrees(disagr
     frame.loc[:199, "rare"] = np.nan
     fit = emfit.gmm(frame, 1, covariance="full", max_iter=5)
     assert ("total" in fit.to_dict()["emissions"][0]["columns"]) == bool(disagreeing)
+
+
+@pytest.mark.parametrize("rows", [60, 9000])
+@pytest.mark.parametrize("covariance", STRUCTURES)
+def test_a_matrix_that_cannot_be_factorised_spoils_only_its_own_model(covariance, rows):
+    x = np.random.default_rng(2).normal(size=(rows, 2))
+    good = emfit.gmm(x[:60], 2, covariance=covariance, starts=1, max_iter=2).model
+    broken = replace(good.blocks[0], covariances=np.array([[[-1.0, 2], [2, 1]]] * 2))
+    data = Local([Chunk(good.columns, np.ascontiguousarray(x.T))])
+    with np.errstate(all="ignore"):
+        point = stack([good, replace(good, blocks=(broken,))]).evaluate(data).successor.evaluate(data)
+    assert point.log_likelihood[0] == approx(good.evaluate(data).successor.evaluate(data).log_likelihood)

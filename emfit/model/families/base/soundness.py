@@ -3,6 +3,7 @@
 import numpy as np
 
 from emfit.arrays import Bools, Floats
+from emfit.model import linalg
 from emfit.model.families.base.whitening import Whitening
 
 _FEW_ROWS = 10  # for each of d + 1
@@ -51,4 +52,4 @@ def _clearance(components: Whitening) -> Floats:
 def _least_share(matrices: Floats, reference: Floats) -> Floats:
     """Each matrix's variance over the reference's, in the direction where that is least."""
     whitener = Whitening(reference[..., 0], reference, diagonal=False).whiteners
-    return np.asarray(np.linalg.eigvalsh(whitener @ matrices @ whitener.mT)[..., 0])
+    return np.asarray(linalg.eigenvalues(whitener @ matrices @ whitener.mT)[..., 0])

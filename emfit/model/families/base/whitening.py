@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from emfit.arrays import Floats
+from emfit.model import linalg
 from emfit.model.cells import Cells, Gaps
 from emfit.model.families.base.covariance import variances
 
@@ -55,7 +56,7 @@ class Whitening:
         sd = np.sqrt(variances(self.matrices))[..., None, :]
         if self.diagonal:
             return np.eye(sd.shape[-1]) / sd
-        return np.asarray(np.tril(np.linalg.inv(np.linalg.cholesky(self.matrices) / sd.mT)) / sd)
+        return np.asarray(np.tril(linalg.inverse(linalg.cholesky(self.matrices) / sd.mT)) / sd)
 
     @cached_property
     def precisions(self) -> Floats:
