@@ -13,8 +13,7 @@ from click.exceptions import Exit
 from emfit.atomic import atomic_write, is_stream
 from emfit.cli import NOT_CONVERGED
 from emfit.cli.output import Output
-from emfit.report.iterations import iteration_lines
-from emfit.report.terminal import Screen, say, warn, write_aside
+from emfit.report.terminal import Screen, iteration_lines, say, warn, write_aside
 
 if TYPE_CHECKING:
     from emfit.fitting.fit import Result

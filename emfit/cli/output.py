@@ -14,8 +14,8 @@ from typing import Any, BinaryIO, TextIO, cast
 
 from emfit.atomic import atomic_write, check_writable, named_format
 from emfit.errors import EmfitError, UsageError
-from emfit.report.table import Table
 from emfit.report.terminal import ProgressBar, Screen, inert, is_terminal
+from emfit.report.text import TextTable
 
 _RECORDS = ("csv", "tsv", "json", "jsonl", "parquet", "feather", "xlsx")  # whatever can be CSV can be any of these
 
@@ -81,7 +81,7 @@ class Output:
         with self.binary() as file:
             yield cast(TextIO, codecs.getwriter("utf-8")(file, "backslashreplace"))
 
-    def tables(self, tables: Sequence[Table]) -> None:
+    def tables(self, tables: Sequence[TextTable]) -> None:
         """Write tables as the result."""
         from emfit.report.layout import laid_out
 

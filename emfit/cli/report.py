@@ -24,10 +24,8 @@ def command(model: str, files: tuple[str, ...], output: Output, **options: Any) 
         raise UsageError("-o must name a file that ends in .html, .png, .svg or .pdf, as in -o fit.html.")
 
     from emfit.modelfile.reading import read_model
-    from emfit.report.page import page
     from emfit.report.plots.digest import digest
-    from emfit.report.plots.render import whole_figure
-    from emfit.report.plots.sections import sections
+    from emfit.report.plots.render import page, sections, whole_figure
 
     with opened(read_model(model), files, output, options) as applied:
         fitted, account, plots = applied.fitted, applied.read.account, sections(digest(applied))

@@ -6,7 +6,7 @@ from typing import Any
 
 from emfit.model.model import Model
 from emfit.modelfile.fitted import Fitted
-from emfit.report.table import Table
+from emfit.report.text import TextTable
 
 Record = Mapping[str, Any]
 
@@ -16,9 +16,9 @@ _FIRST_STEPS = 8  # that the overview lists; later ones thin out
 _SPOILED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
-def working(fitted: Fitted) -> list[Table]:
+def working(fitted: Fitted) -> list[TextTable]:
     """Empty unless the fit was explained. Whatever an edit of the model file has spoiled is left out."""
-    tables: list[Table] = []
+    tables: list[TextTable] = []
     steps, trace = fitted.report.get("steps", ()), fitted.report.get("trace", ())
     with suppress(*_SPOILED):
         for number, step in enumerate(steps, 1):
@@ -48,7 +48,7 @@ def _figure(value: float) -> str:
     return f"{value:z.4f}" if value == 0 or 1e-3 <= abs(value) < 1e11 else f"{value:.4e}"
 
 
-def _e_step(fitted: Fitted, number: int, e_step: Record) -> Table:
+def _e_step(fitted: Fitted, number: int, e_step: Record) -> TextTable:
     model, noun, counts = fitted.model, fitted.model.latent.noun, e_step.get("counts")
     k = min(model.k, _MOST_COMPONENTS)
     columns, rows = model.variables[: _MOST_COLUMNS - k], []
@@ -60,20 +60,20 @@ def _e_step(fitted: Fitted, number: int, e_step: Record) -> Table:
     notes = []
     if number == 1:
         notes.append(
-            f"The responsibility r(j) is the chance that a row came from {noun} j, under the current parameters θ."
+            f"The responsibility r(j) is the probability that a row came from {noun} j, under the current parameters θ."
             f" {model.latent.e_step_rule}"
         )
     if (len(columns), k) != (len(model.variables), model.k):
         notes.append(f"Shown: {len(columns)} of {len(model.variables)} columns and {k} of {model.k} {noun}s.")
     title = f"Iteration {number}, E-step: {'each distinct row' if counts else 'the first rows'}"
-    return Table(title, [*header, *(f"r({j})" for j in range(k))], rows, notes)
+    return TextTable(title, [*header, *(f"r({j})" for j in range(k))], rows, notes)
 
 
 def _cell(value: str | float | None) -> str:
     return "missing" if value is None else value if isinstance(value, str) else f"{value:.10g}"
 
 
-def _m_step(fitted: Fitted, number: int, updates: Sequence[Record]) -> Table:
+def _m_step(fitted: Fitted, number: int, updates: Sequence[Record]) -> TextTable:
     rows = [row for update in updates[:_MOST_UPDATES] for row in _update(fitted, update)]
     notes = []
     if number == 1:
@@ -84,7 +84,7 @@ def _m_step(fitted: Fitted, number: int, updates: Sequence[Record]) -> Table:
             notes.append("Where no formula is given, the new values are the allowed ones that maximise Σ r·log f(x).")
     if len(updates) > _MOST_UPDATES:
         notes.append(f"{len(updates) - _MOST_UPDATES} more parameters are updated in the same way.")
-    return Table(f"Iteration {number}, M-step", ("parameter", "old", "filled in", "new"), rows, notes)
+    return TextTable(f"Iteration {number}, M-step", ("parameter", "old", "filled in", "new"), rows, notes)
 
 
 def _update(fitted: Fitted, update: Record) -> Iterator[list[str]]:
@@ -114,7 +114,7 @@ def _label(fitted: Fitted, place: int, name: str, index: Sequence[int]) -> str:
     return ", ".join([*letters, *words])
 
 
-def _bound(number: int, step: Record, before: float, after: float) -> Table:
+def _bound(number: int, step: Record, before: float, after: float) -> TextTable:
     entropy = _figure(step["entropy"])
     rows = [
         ("log-likelihood L(θ)", "", _figure(before)),
@@ -135,11 +135,11 @@ def _bound(number: int, step: Record, before: float, after: float) -> Table:
             "Q is the log-likelihood of the rows together with their hidden labels, averaged over the E-step's"
             " guesses at those labels. H is the entropy of the guesses, and B is Jensen's lower bound on L."
         )
-    return Table(f"Iteration {number}, the bound", ("", "filled in", "value"), rows, notes)
+    return TextTable(f"Iteration {number}, the bound", ("", "filled in", "value"), rows, notes)
 
 
-def _overview(steps: Sequence[Record], trace: Sequence[float]) -> Table:
+def _overview(steps: Sequence[Record], trace: Sequence[float]) -> TextTable:
     shown = [n for n in range(1, len(steps) + 1) if n <= _FIRST_STEPS or n.bit_count() == 1 or n == len(steps)]
     rows = [[str(n), *map(_figure, (steps[n - 1]["q"], trace[n - 1], steps[n - 1]["bound"], trace[n]))] for n in shown]
     header = ("iteration", "Q(θ′,θ)", "L(θ)", "B(θ′,θ)", "L(θ′)")
-    return Table("The climb", header, rows, ["In every row, L(θ) ≤ B(θ′,θ) ≤ L(θ′)."])
+    return TextTable("The climb", header, rows, ["In every row, L(θ) ≤ B(θ′,θ) ≤ L(θ′)."])

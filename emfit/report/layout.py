@@ -10,25 +10,25 @@ from rich.console import RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
-from emfit.report.table import Table
 from emfit.report.terminal import Screen
+from emfit.report.text import TextTable
 
 _GAP = 2  # between columns
 _WIDEST_HEADING = 16  # past which a heading wraps
 
 
-def laid_out(items: Sequence[Table | Text], screen: Screen) -> str:
+def laid_out(items: Sequence[TextTable | Text], screen: Screen) -> str:
     """Each item after a blank line."""
     page = io.StringIO()
     console = screen.console(page)
     for item in items:
         console.print()
-        for part in _parts(item, screen) if isinstance(item, Table) else [item]:
+        for part in _parts(item, screen) if isinstance(item, TextTable) else [item]:
             console.print(part)
     return "".join(line.rstrip(" ") + "\n" for line in page.getvalue().splitlines())
 
 
-def _parts(table: Table, screen: Screen) -> Iterator[RenderableType]:
+def _parts(table: TextTable, screen: Screen) -> Iterator[RenderableType]:
     yield Text(screen.legible(table.title), "bold")
     size = max(map(len, (table.header, *table.rows)))
     header, *rows = ([*map(screen.legible, row), *[""] * (size - len(row))] for row in (table.header, *table.rows))

@@ -11,8 +11,8 @@ from rich.text import Text
 from emfit.arrays import Bools, Floats, Ints, ratio
 from emfit.model.chunks import Chunk, Dataset
 from emfit.model.model import Model
-from emfit.report.figures import amount
 from emfit.report.terminal import Screen
+from emfit.report.text import amount
 
 _MARKS = string.digits + string.ascii_lowercase  # one for each component
 _COLOURS = ("bright_blue", "yellow", "magenta", "cyan", "green", "red")
@@ -78,21 +78,21 @@ def _strip(model: Model, data: Dataset, screen: Screen) -> Text:
 def _occupancy(model: Model, chunks: Sequence[Chunk]) -> Floats:
     """(k, pieces): the expected steps in each state. It takes one pass, and its size does not grow with the data."""
     most, sums = max(1, _PIECES // max(len(chunks), 1)), [np.zeros((model.k, 0))]
-    for chances in model.latent.posteriors(model, chunks):
-        if steps := chances.shape[1]:
-            sums.append(np.add.reduceat(chances, np.arange(0, steps, -(-steps // most)), axis=1))
+    for probabilities in model.latent.posteriors(model, chunks):
+        if steps := probabilities.shape[1]:
+            sums.append(np.add.reduceat(probabilities, np.arange(0, steps, -(-steps // most)), axis=1))
     return np.concatenate(sums, axis=1)
 
 
 @dataclass(frozen=True)
-class _Bins:
+class _Bars:
     low: float
     width: float
     count: int
     stretch: int  # characters to a bin
 
     @classmethod
-    def over(cls, values: Floats, counts: Floats, room: int) -> "_Bins":
+    def over(cls, values: Floats, counts: Floats, room: int) -> "_Bars":
         """For distinct sorted values. Rounded ones get bins of whole steps, or some bins would catch more of them."""
         stretch = int(np.clip(np.ceil(room / (2.5 * np.sqrt(counts.sum()))), 1, 6))
         width, step = np.ptp(values) / (room // stretch - 1), _usual_step(values, counts)
@@ -120,7 +120,7 @@ def _histogram(model: Model, sample: Chunk, screen: Screen) -> Text | None:
     shown = _bulk(model, levels, counts)
     if shown.sum() < 2:
         return None
-    bins = _Bins.over(levels[shown], counts[shown], min(screen.width, _WIDEST))
+    bins = _Bars.over(levels[shown], counts[shown], min(screen.width, _WIDEST))
     bars = np.repeat(np.bincount(bins.of(levels[shown]), counts[shown] / counts.sum(), bins.count), bins.stretch)
     curves = _curves(model, bins, levels[shown][[0, -1]])
     top = min(max(bars.max(), curves.max()), 1.5 * bars.max())
@@ -141,7 +141,7 @@ def _bulk(model: Model, levels: Floats, counts: Floats) -> Bools:
     return np.asarray((levels >= marks.min() - margin) & (levels <= marks.max() + margin))
 
 
-def _curves(model: Model, bins: _Bins, ends: Floats) -> Floats:
+def _curves(model: Model, bins: _Bars, ends: Floats) -> Floats:
     """(k, characters): the share of all rows that each component expects in a bin there."""
     fine, characters = 4, bins.count * bins.stretch
     grid = bins.low + (np.arange(characters * fine) + 0.5) * bins.width / (bins.stretch * fine)

@@ -1,4 +1,4 @@
-"""The terminal: what a stream can show, messages on standard error, and the progress bar.
+"""The terminal: what a stream can show, messages on standard error, the progress bar and the iteration log.
 
 Rich is loaded only to draw, so that a quiet run never waits for it.
 """
@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from threading import Event, RLock, Thread
@@ -219,3 +219,17 @@ def reporting(quiet: bool) -> Iterator[ProgressBar]:
         bar.close()
         logger.removeHandler(handler)
         logger.setLevel(level)
+
+
+def iteration_lines(trace: Sequence[float], every: bool = False) -> Iterator[str]:
+    """The first few iterations, then ever fewer, then the last. The gain is that of the one iteration."""
+    values = {i: f"{value:z.4f}" for i, value in enumerate(trace) if every or _is_landmark(i) or i == len(trace) - 1}
+    width = max([len("log-likelihood"), *map(len, values.values())])
+    yield f"iteration  {'log-likelihood':>{width}}  {'gain':>10}"
+    for i, value in values.items():
+        gain = f"{trace[i] - trace[i - 1]:z.4g}" if i else ""
+        yield f"{i:>9,}  {value:>{width}}  {gain:>10}".rstrip()
+
+
+def _is_landmark(iteration: int) -> bool:
+    return iteration <= 3 or str(iteration).rstrip("0") in ("1", "2", "5")

@@ -16,8 +16,7 @@ import pytest
 from emfit.atomic import atomic_write
 from emfit.cli.output import Output
 from emfit.fitting.fit import open_fit
-from emfit.report.iterations import iteration_lines
-from emfit.report.terminal import ProgressBar
+from emfit.report.terminal import ProgressBar, iteration_lines
 from emfit.search.optimum import Search
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs links, permissions or FIFOs")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from emfit.report.figures import amount, chance
+from emfit.report.text import amount, probability
 
 
 def gaussian(columns, means, covariances):
@@ -38,8 +38,8 @@ def test_amounts(value, place, text):
     assert amount(value, place) == text
 
 
-def test_a_small_chance_is_not_shown_as_none():
-    assert [chance(value) for value in (0.5, 0.00012, 3e-6, 1e-300)] == ["0.5000", "0.00012", "3e-06", "0.0000"]
+def test_a_small_probability_is_not_shown_as_none():
+    assert [probability(value) for value in (0.5, 0.00012, 3e-6, 1e-300)] == ["0.5000", "0.00012", "3e-06", "0.0000"]
 
 
 def test_spreads_and_correlations_stand_for_covariances(show):

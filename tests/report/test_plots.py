@@ -16,12 +16,10 @@ from emfit.data import Reading
 from emfit.errors import EmfitError
 from emfit.model.chunks import Chunk
 from emfit.modelfile.reading import from_dict
+from emfit.report.plots.checks import autocorrelations, pseudo_residuals
+from emfit.report.plots.columns import ellipses, expected_rows
 from emfit.report.plots.digest import digest
-from emfit.report.plots.histograms import expected_rows
-from emfit.report.plots.pairs import ellipses
-from emfit.report.plots.render import svg, whole_figure
-from emfit.report.plots.residuals import autocorrelations, pseudo_residuals
-from emfit.report.plots.sections import sections
+from emfit.report.plots.render import sections, svg, whole_figure
 
 MOVES = np.array([[0.9, 0.1], [0.3, 0.7]])
 
@@ -227,7 +225,7 @@ def test_the_sample_of_a_sorted_file_covers_all_of_it():
     assert np.quantile(found.sample.rows.values, [0.1, 0.9]) == approx([0.9, 8.1], abs=0.1)
 
 
-def test_item_profiles_show_the_chances_over_the_shares():
+def test_item_profiles_show_the_probabilities_over_the_shares():
     first = block("categorical", "a", symbols=["no", "yes"], probabilities=[[0.9, 0.1], [0.2, 0.8]])
     second = block("categorical", "b", symbols=["no", "yes"], probabilities=[[0.6, 0.4], [0.5, 0.5]])
     found = gathered(mixture([0.5, 0.5], first, second), {"a": ["yes", "no", "no", "no"], "b": ["yes", None] * 2})

@@ -1,6 +1,7 @@
-"""A chain's values over time, coloured by state, above the states and their chances."""
+"""A chain: its values over time, above the states and their probabilities; and its transitions."""
 
 from functools import partial
+from math import ceil, log10
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,19 +9,19 @@ from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from emfit.arrays import Floats, Ints
-from emfit.report.plots.digest import Digest
+from emfit.model.latent.markov import Markov
+from emfit.report.plots.digest import MOST_SEQUENCES, Digest, Stretches, Variable
 from emfit.report.plots.style import INK, PALE, Plot, Section, colour, component_key, label, of_all, short
-from emfit.report.plots.timeline import MOST_SEQUENCES, Timeline
-from emfit.report.plots.variables import Variable
 
 _MOST_SYMBOLS = 30
 _NAMED_SHARE = 0.07  # of the axis
+_MOST_WRITTEN = 8  # states whose probabilities fit in the cells
 
 
 def over_time(digest: Digest) -> Section:
     caption = (
         "Values have the colour of their state on the likeliest path, which the strip repeats. Below it, the height of"
-        " each colour is that state's chance given all the data: mixed colours mean doubt."
+        " each colour is that state's probability given all the data: mixed colours mean doubt."
     )
     if digest.timelines[0].thinned:
         caption += " The whole series is drawn in stretches: their extremes, a sample of values, and average states."
@@ -41,15 +42,15 @@ def over_time(digest: Digest) -> Section:
     return Section("States over time", caption, plots, component_key(digest.fitted))
 
 
-def _draw(digest: Digest, timeline: Timeline, heights: dict[Variable, float], figure: FigureBase) -> None:
+def _draw(digest: Digest, timeline: Stretches, heights: dict[Variable, float], figure: FigureBase) -> None:
     panels = figure.subplots(len(heights) + 2, sharex=True, height_ratios=[*heights.values(), 0.25, 1])
     starts = timeline.starts
     for axes, variable in zip(panels, heights, strict=False):
         _values(axes, digest, variable, timeline)
     _stack(panels[-2], timeline, timeline.visits)
-    _stack(panels[-1], timeline, timeline.chances)
+    _stack(panels[-1], timeline, timeline.probabilities)
     panels[-2].set(ylabel="Path", yticks=[])
-    panels[-1].set(ylabel="Chance", yticks=[0, 0.5, 1], xlim=(-0.5, timeline.length - 0.5))
+    panels[-1].set(ylabel="Probability", yticks=[0, 0.5, 1], xlim=(-0.5, timeline.length - 0.5))
     _steps(panels[-1], digest, timeline.length)
     if len(digest.data.sequence_names) > 1 and len(starts) <= MOST_SEQUENCES:
         for axes in panels:
@@ -58,7 +59,7 @@ def _draw(digest: Digest, timeline: Timeline, heights: dict[Variable, float], fi
     figure.align_ylabels(panels)
 
 
-def _values(axes: Axes, digest: Digest, variable: Variable, timeline: Timeline) -> None:
+def _values(axes: Axes, digest: Digest, variable: Variable, timeline: Stretches) -> None:
     positions, values, states = timeline.points(variable)
     many = len(values) * len(timeline.variables) > 500
     if variable.symbols:
@@ -82,7 +83,7 @@ def _within_axis(axes: Axes, digest: Digest, variable: Variable, positions: Floa
     return values.clip(low, high)
 
 
-def _stack(axes: Axes, timeline: Timeline, sums: Floats) -> None:
+def _stack(axes: Axes, timeline: Stretches, sums: Floats) -> None:
     """Each colour runs down to the floor, under the next, so that no seam shows between them."""
     tops = np.cumsum(sums / np.diff(timeline.edges), axis=0)
     for state in reversed(range(len(tops))):
@@ -109,3 +110,32 @@ def _name_sequences(axes: Axes, digest: Digest, starts: Ints, length: int) -> No
         if steps >= _NAMED_SHARE * length:
             text = short(name, int(100 * steps / length))
             axes.text(start + (steps - 1) / 2, 1.03, text, ha="center", size=8, transform=axes.get_xaxis_transform())
+
+
+def transitions(chain: Markov) -> Section:
+    caption = (
+        "Each row gives the probabilities of the next state, from one state. A dark diagonal means that states last;"
+        " a dark cell elsewhere is a common move."
+    )
+    return Section("Transitions", caption, [Plot("Transition matrix", partial(_matrix, chain.transitions))], {})
+
+
+def _written(probability: float, k: int) -> str:
+    """A rare move is what ends a long stay, so where there is room it is not rounded to 0, nor the stay to 1."""
+    if k > 4:
+        return f"{probability:.2f}"
+    gap = min(probability, 1 - probability)
+    return f"{probability:.{max(3, ceil(-log10(gap))) if gap > 1e-7 else 0}f}"
+
+
+def _matrix(matrix: Floats, figure: FigureBase) -> None:
+    axes = figure.subplots()
+    image = axes.imshow(matrix, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
+    figure.colorbar(image, label="Probability")
+    axes.set(xlabel="To state", ylabel="From state")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(15, integer=True, min_n_ticks=1))
+    if len(matrix) <= _MOST_WRITTEN:
+        for (row, column), probability in np.ndenumerate(matrix):
+            text, ink = _written(probability, len(matrix)), "white" if probability > 0.6 else INK
+            axes.text(column, row, text, ha="center", va="center", color=ink, size=8)

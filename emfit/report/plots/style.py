@@ -7,7 +7,7 @@ from matplotlib.figure import FigureBase
 
 from emfit.model.latent.base import NOISE
 from emfit.modelfile.fitted import Fitted
-from emfit.report.plots.variables import Variable
+from emfit.report.plots.digest import Variable
 from emfit.report.terminal import inert
 
 # Okabe and Ito's colours, then some of Paul Tol's. Both sets were designed for colour-blind readers.

@@ -1,9 +1,12 @@
-"""Pseudo-residuals: each value's place in the model's forecast of it, as a normal score.
+"""Whether to trust the fit: its pseudo-residuals, the climb of the likelihood and the choice of k.
 
-Under the right model they are independent and standard normal, whatever the family.
+A pseudo-residual is a value's place in the model's forecast of it, as a normal score. Under the right model they are
+independent and standard normal, whatever the family.
 """
 
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import FigureBase
@@ -11,15 +14,16 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import betaincinv, ndtr, ndtri
 
 from emfit.arrays import Floats, Ints
-from emfit.report.plots.digest import Digest
-from emfit.report.plots.style import INK, Plot, Section, of_all, short
-from emfit.report.plots.variables import Variable
+from emfit.modelfile.fitted import Fitted
+from emfit.report.plots.digest import Digest, Variable
+from emfit.report.plots.style import INK, Plot, Section, colour, of_all, short
 
 _MOST_COLUMNS = 4
 _MOST_POINTS = 120
 _MOST_LAGS = 30
-_FURTHEST = 7.0  # in standard deviations; further out, a cumulative chance is lost in rounding
+_FURTHEST = 7.0  # in standard deviations; further out, a cumulative probability is lost in rounding
 _BAND = "#e6e6e6"
+_MARKERS = "os^Dv"
 
 
 def checks(digest: Digest) -> list[Section]:
@@ -31,7 +35,7 @@ def checks(digest: Digest) -> list[Section]:
     if digest.timelines:
         what = "A pseudo-residual is a value's place in the forecast from the steps before it, as a normal score."
     if any(each.block.base.discrete for each in shown):
-        what += " A count or a symbol gets a random place within its own chance."
+        what += " A count or a symbol gets a random place within its own probability."
     if not digest.sample.whole:
         what += f" These are from a sample of {digest.sample.rows.rows:,} rows."
     normal = "If the model fits, the points follow the line, mostly in the 95% band. Steep ends mean heavy tails."
@@ -107,3 +111,46 @@ def _autocorrelation(starts: Ints, residuals: Floats, figure: FigureBase) -> Non
     axes.axhline(0, color=INK, linewidth=0.7)
     axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     axes.set(xlabel="Lag, in steps", ylabel="Autocorrelation", xlim=(0.3, lags[-1] + 0.7))
+
+
+def trace(fitted: Fitted) -> Section:
+    values = fitted.report.get("trace", ())
+    caption = "The log-likelihood of the winning run, at its start and after each iteration. It should level off."
+    return Section("Likelihood", caption, [Plot("Likelihood trace", partial(_trace, values))] * (len(values) > 1), {})
+
+
+def criterion(fitted: Fitted) -> Section:
+    rows, name = fitted.report.get("selection", ()), fitted.report.get("criterion", "bic")
+    name = name if all(name in row for row in rows) else "bic"
+    caption = f"Each candidate's {name.upper()}. Lower is better, and the lowest is ringed. A gap under 2 means little."
+    plot = Plot(f"{name.upper()} against k", partial(_criterion, rows, name))
+    return Section("Choice of model", caption, [plot] * (len(rows) > 1), {})
+
+
+def _trace(values: Sequence[float], figure: FigureBase) -> None:
+    axes = figure.subplots()
+    axes.plot(values, color=INK, marker="o" if len(values) <= 30 else "", markersize=3, linewidth=1.2)
+    axes.set(xlabel="Iteration", ylabel="Log-likelihood")
+    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    # A run that starts at the top moves only by rounding, which the axis must not blow up.
+    low, high = axes.get_ylim()
+    axes.set_ylim(min(low, high - 0.01), max(high, max(values) + 0.0005))
+    axes.ticklabel_format(axis="y", useOffset=False, style="plain")
+
+
+def _criterion(rows: Sequence[Mapping[str, Any]], name: str, figure: FigureBase) -> None:
+    axes, lines = figure.subplots(), []
+    structures = list(dict.fromkeys(row.get("covariance", "") for row in rows))
+    for i, structure in enumerate(structures):
+        points = sorted((row["k"], row[name]) for row in rows if row.get("covariance", "") == structure)
+        ink, marker = colour(i) if len(structures) > 1 else INK, _MARKERS[i % len(_MARKERS)]
+        lines += axes.plot(*zip(*points, strict=True), color=ink, marker=marker, markersize=3.5, linewidth=1)
+    best = min(rows, key=lambda row: row[name])
+    axes.plot(best["k"], best[name], "o", color=INK, fillstyle="none", markersize=12)
+    axes.set(xlabel="k", ylabel=name.upper())
+    axes.margins(0.07)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    axes.ticklabel_format(axis="y", useOffset=False, style="plain")
+    if len(structures) > 1:
+        names = [short(structure) for structure in structures]
+        axes.legend(lines, names, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7.5, labelspacing=0.3)

@@ -1,11 +1,22 @@
-"""Numbers written to the digits that matter, in any units."""
+"""What tables are made of: rows of text, and numbers written to the digits that matter in any units."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import floor, isfinite, log10
 
 _DIGITS = 4
 _MOST_DIGITS = 16
 _ALIKE = 100  # scales within this factor of each other share their decimal places
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """The first column labels the rows. Nothing in it is markup, and anything in it may be a user's text."""
+
+    title: str
+    header: Sequence[str] = ()  # empty for a table that needs none
+    rows: Sequence[Sequence[str]] = ()
+    notes: Sequence[str] = ()  # sentences to go beneath
 
 
 def _exponent(value: float) -> int:
@@ -31,7 +42,7 @@ def amount(value: float, place: int | None = None) -> str:
     return "0" if not value and place < -7 else f"{value:z.{max(-place, 0)}f}"
 
 
-def chance(value: float) -> str:
+def probability(value: float) -> str:
     """To four decimals, or to two digits for one that is small but not negligible."""
     return f"{value:.2g}" if 1e-8 <= value < 1e-3 else f"{value:z.4f}"
 
