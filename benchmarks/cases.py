@@ -49,7 +49,7 @@ def mixture(n, d, k, covariance="full", missing=0.0, weighted=False):
 def chain(n, k, family="categorical"):
     rng = np.random.default_rng(0)
     start, transitions = np.full(k, 1 / k), 0.9 * np.eye(k) + 0.1 * rng.dirichlet(np.ones(k), k)
-    states = simulate(start, transitions, n, rng)
+    states = simulate(start, transitions, Chunk((), np.empty((0, n))), rng)
     if family == "categorical":
         chances = rng.dirichlet(np.ones(8), k)
         x = (rng.random((n, 1)) > chances.cumsum(axis=1)[states, :-1]).sum(axis=1, keepdims=True)

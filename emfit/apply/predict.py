@@ -11,7 +11,6 @@ from emfit.apply.score import check_possible
 from emfit.arrays import Floats, Ints
 from emfit.data import arrow
 from emfit.errors import UsageError, suggestion
-from emfit.model.latent import chain
 from emfit.model.latent.markov import Markov
 from emfit.model.model import Model
 
@@ -42,7 +41,7 @@ def labels(applied: Applied, method: str | None) -> Iterator[Ints]:
     check_possible(applied)
     model, latent, chunks = applied.model, applied.model.latent, applied.read.chunks
     if isinstance(latent, Markov) and method in (None, "viterbi"):
-        return chain.viterbi(latent.start, latent.transitions, chunks, model.log_density)
+        return latent.path(model, chunks)
     return (picks for picks, _ in latent.decode(model, chunks, method))
 
 

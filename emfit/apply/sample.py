@@ -38,8 +38,7 @@ def sampled_rows(fitted: Fitted, n: int, seed: int | None, with_labels: bool) ->
         typical = [model.typical_given.get(name, np.nan) for name in model.variables]
         values = np.repeat(np.array(typical)[:, None], min(size, n - first), axis=1)
         rows = Chunk(model.variables, values, starts=np.zeros(int(not first), np.int64))
-        labels = model.latent.draw(rows, rng, previous)
-        previous = int(labels[-1])
+        labels, previous = model.latent.draw(rows, rng, previous)
         columns = _columns(model, _draw(model, rows, labels, rng), units)
         yield table_of([*columns, *([label_column(fitted, labels), *name_columns(fitted, labels)] * with_labels)])
 

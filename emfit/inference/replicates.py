@@ -33,7 +33,7 @@ def resampled(estimate: Estimate, weights: dict[int, float], seed: Seed) -> Data
     return estimate.varied(partial(_reweighted, dict(zip(weights, draws.tolist(), strict=True)), seed))
 
 
-def _reweighted(draws: dict[int, int], seed: Seed, chunk: Chunk) -> Chunk:
+def _reweighted(draws: dict[int, Floats | None], seed: Seed, chunk: Chunk) -> Chunk:
     rng, count = np.random.default_rng([*seed, chunk.offset, 1]), draws[chunk.offset]
     if chunk.weights is None or not count:
         times = np.bincount(rng.integers(chunk.entries, size=count), minlength=chunk.entries)
@@ -66,13 +66,12 @@ def simulated(estimate: Estimate, model: Model, seed: Seed, grids: dict[str, Gri
     return estimate.varied(_Simulation(model, seed, previous, grids or {}))
 
 
-def _handovers(latent: Latent, seed: Seed, chunks: Sequence[Chunk]) -> dict[int, int]:
-    """For each chunk after the first, the state in which the one before it ends."""
-    previous: dict[int, int] = {}
+def _handovers(latent: Latent, seed: Seed, chunks: Sequence[Chunk]) -> dict[int, Floats | None]:
+    """For each chunk after the first, the memory that the one before it leaves."""
+    previous: dict[int, Floats | None] = {}
     for i in range(1, len(chunks)):
         before = chunks[i - 1]
-        path = latent.draw(before, _generator(seed, before), previous.get(before.offset))
-        previous[chunks[i].offset] = int(path[-1])
+        _, previous[chunks[i].offset] = latent.draw(before, _generator(seed, before), previous.get(before.offset))
     return previous
 
 
@@ -84,7 +83,7 @@ def _generator(seed: Seed, chunk: Chunk) -> np.random.Generator:
 class _Simulation:
     model: Model
     seed: Seed
-    previous: dict[int, int]
+    previous: dict[int, Floats | None]
     grids: dict[str, Grid]
 
     def __call__(self, chunk: Chunk) -> Chunk:
@@ -92,7 +91,7 @@ class _Simulation:
         rows = chunk.window(0, chunk.rows) if latent.unit == "sequence" else _written_out(chunk)
         if not rows.entries:  # all its weights are 0
             return replace(chunk, weights=np.zeros(chunk.entries))
-        components = latent.draw(rows, rng, self.previous.get(chunk.offset))
+        components, _ = latent.draw(rows, rng, self.previous.get(chunk.offset))
         labels = None if rows.labels is None else np.where(rows.labels == UNLABELLED, UNLABELLED, components)
         return replace(rows, values=self._values(rows, components, rng), labels=labels).merged()
 

@@ -272,19 +272,20 @@ def _trace_back(origins: Ints, states: Ints, path: Ints) -> None:
         states[i] = state
 
 
-def walk(start: Floats, transitions: Floats, draws: Floats) -> Ints:
-    """A path from uniform draws, under transitions (k, k, rows or 1)."""
-    first, later = start.cumsum(), transitions.cumsum(axis=1).transpose(2, 0, 1)
-    path = np.empty(len(draws), np.int64)
-    _walk(frozen(first / first[-1]), frozen(later / later[..., -1:]), frozen(draws), path)
+def walk(start: Floats, transitions: Floats, begins: Ints, before: Floats, draws: Floats) -> Ints:
+    """A path from uniform draws, under transitions (k, k, rows or 1), after a row with the probabilities `before`."""
+    firsts = np.array([before @ transitions[..., 0], start]).cumsum(axis=1)
+    later, path = transitions.cumsum(axis=1).transpose(2, 0, 1), np.empty(len(draws), np.int64)
+    _walk(frozen(firsts / firsts[:, -1:]), frozen(later / later[..., -1:]), begins, draws, path)
     return path
 
 
 @kernel
-def _walk(first: Floats, later: Floats, draws: Floats, path: Ints) -> None:
+def _walk(firsts: Floats, later: Floats, begins: Ints, draws: Floats, path: Ints) -> None:
     state = 0
     for row in range(len(draws)):
-        thresholds, state = later[min(row, len(later) - 1), state] if row else first, 0
+        thresholds = later[min(row, len(later) - 1), state] if row and not begins[row] else firsts[begins[row]]
+        state = 0
         while draws[row] >= thresholds[state]:
             state += 1
         path[row] = state

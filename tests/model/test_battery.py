@@ -100,7 +100,7 @@ class Trial:
 @cache
 def trial_of(case, latent="mixture", rows=150, gaps=True):
     rng, block = np.random.default_rng(7), truth_of(case)
-    components = LATENTS[latent].draw(Chunk((), np.empty((0, rows))), rng)
+    components, _ = LATENTS[latent].draw(Chunk((), np.empty((0, rows))), rng)
     values = np.ascontiguousarray(block.predictive().draw(components, rng))
     if gaps:
         values[rng.random(values.shape) < 0.1] = np.nan

@@ -55,7 +55,7 @@ def gathered(fitted, columns, **options):
 
 def simulated(fitted, n):
     rng, model = np.random.default_rng(5), fitted.model
-    owners = model.latent.draw(Chunk((), np.empty((0, n))), rng)
+    owners, _ = model.latent.draw(Chunk((), np.empty((0, n))), rng)
     columns = {}
     for each in model.blocks:
         values = each.predictive().draw(owners, rng)

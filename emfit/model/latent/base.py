@@ -105,8 +105,8 @@ class Latent(Part, ABC):
         """For each chunk, each row's unweighted log-likelihood given the rows before it."""
 
     @abstractmethod
-    def draw(self, rows: Chunk, rng: np.random.Generator, previous: int | None = None) -> Ints:
-        """Components for a chunk's rows. If it continues a sequence, the row before was in `previous`."""
+    def draw(self, rows: Chunk, rng: np.random.Generator, memory: Floats | None = None) -> tuple[Ints, Floats | None]:
+        """Components for a chunk's rows, and a memory of them for a chunk that continues their sequence."""
 
     @property
     @abstractmethod

@@ -40,6 +40,32 @@ class Smoothed:
 
 
 @dataclass(frozen=True)
+class Filtered:
+    """What the rows so far say of one chunk's states.
+
+    From an impossible row to the end of its sequence, probabilities are 0 and scores are -inf.
+    """
+
+    predicted: Floats  # (..., k, rows): from the earlier rows alone
+    probabilities: Floats  # (..., k, rows): from those and the row itself
+    scores: Floats  # (..., rows): each row's log-likelihood given the rows before
+    # A *memory* is a vector that holds all that the chain needs of the rows so far. Its form is the chain's own affair.
+    ends: Floats  # (..., last rows, memory): at each of `last_rows`
+
+
+def begins(chunk: Chunk) -> Ints:
+    """1 for each row that begins a sequence."""
+    flags = np.zeros(chunk.rows, np.uint8)
+    flags[chunk.starts[chunk.starts < chunk.rows]] = 1
+    return flags
+
+
+def last_rows(chunk: Chunk) -> Ints:
+    """The row before each sequence that begins within a chunk, and then its own last."""
+    return np.append(chunk.starts[chunk.starts > 0] - 1, chunk.rows - 1)
+
+
+@dataclass(frozen=True)
 class _Chain:
     """One model or a batch, which the kernels always see as a batch."""
 
@@ -56,10 +82,9 @@ class _Chain:
 
         transitions = table(self.transitions) if callable(self.transitions) else self.transitions[..., None]
         arrays = self.start, transitions, table(self.densities)
-        begins = np.zeros(chunk.rows, np.uint8)
-        begins[chunk.starts[chunk.starts < chunk.rows]] = 1
+        batch = (array if self.start.ndim > 1 else array[None] for array in arrays)
         entry = frozen(() if by_row or chunk.index is None else chunk.index, np.uint16)
-        return Trellis._make([*(array if self.start.ndim > 1 else array[None] for array in arrays), entry, begins])
+        return Trellis._make([*batch, entry, begins(chunk)])
 
     @property
     def vectorized(self) -> bool:
@@ -76,7 +101,7 @@ def smooth(
 ) -> Iterator[Result]:
     """Run `job` in threads on each chunk's posteriors, and yield its results in order.
 
-    The models may be a batch. With `by_row`, what is given for each entry is given for each row even of a collapsed
+    The models may be a batch. With `by_row`, what is given for each entry is given for each row even of a merged
     chunk.
     """
     from emfit.kernels import markov
@@ -118,35 +143,48 @@ def _where_reachable(start: Floats, transitions: Transitions, densities: Densiti
 
 
 def filtered(
-    start: Floats, transitions: Transitions, chunks: Sequence[Chunk], densities: Densities
-) -> Iterator[tuple[Floats, Floats]]:
-    """For each chunk, the filtered probabilities (..., k, rows) and each row's log-likelihood given the rows before.
-
-    From an impossible row to the end of its sequence, they are 0 and -inf.
-    """
+    start: Floats, transitions: Transitions, chunks: Sequence[Chunk], densities: Densities, memory: Floats | None = None
+) -> Iterator[Filtered]:
+    """Chunk after chunk. The first may continue the rows that left a `memory`, here log filtered probabilities."""
     from emfit.kernels import markov
 
-    chain, before = _Chain(start, transitions, densities), np.zeros(np.atleast_2d(start).shape)
+    chain = _Chain(start, transitions, densities)
+    before = np.atleast_2d(np.zeros(start.shape) if memory is None else memory)
     for i in range(len(chunks)):
-        logs, log_likelihoods = markov.forward(chain.trellis(chunks[i]), before)
-        before, models = logs[:, -1], slice(None) if start.ndim > 1 else 0
-        yield np.exp(logs[models, 1:].mT), log_likelihoods[models]
+        trellis = chain.trellis(chunk := chunks[i], by_row=callable(transitions))
+        logs, scores = markov.forward(trellis, before)
+        before, probabilities, moves = logs[:, -1], np.exp(logs.mT), trellis.transitions
+        if callable(transitions):
+            predicted = np.einsum("bijt,bit->bjt", moves, probabilities[..., :-1])
+        else:
+            predicted = moves[..., 0].mT @ probabilities[..., :-1]
+        predicted[..., trellis.begins.nonzero()[0]] = trellis.start[..., None]
+        parts = predicted, probabilities[..., 1:], scores, logs[:, 1 + last_rows(chunk)]
+        yield Filtered(*(parts if start.ndim > 1 else (part[0] for part in parts)))
 
 
 def viterbi(start: Floats, transitions: Transitions, chunks: Sequence[Chunk], densities: Densities) -> Iterator[Ints]:
-    """For each chunk, the states of one model's most probable path of each whole sequence.
-
-    A chunk waits until the best paths to all states have merged in a later one, which is usually the next. If it has
-    to wait longer, only its checkpoint is kept, and it is done again.
-    """
+    """For each chunk, the states of one model's most probable path of each whole sequence."""
     from emfit.kernels import markov
 
     chain, best_moves = _Chain(start, transitions, densities), markov.best_moves
     if chain.vectorized:
         from emfit.kernels.markov_vectors import best_moves
 
-    def moves(i: int, before: Floats) -> tuple[Floats, Ints]:
-        return best_moves(chain.trellis(chunks[i]), before)
+    return best_path(chunks, len(start), lambda chunk, last: best_moves(chain.trellis(chunk), last), markov.trace_back)
+
+
+def best_path(
+    chunks: Sequence[Chunk],
+    states: int,
+    best_moves: Callable[[Chunk, Floats], tuple[Floats, Ints]],
+    trace_back: Callable[[Ints, Ints], tuple[Ints, Ints]],
+) -> Iterator[Ints]:
+    """Viterbi's path through all the chunks, from its two passes over one.
+
+    A chunk waits until the best paths to all states have merged in a later one, which is usually the next. If it has
+    to wait longer, only its checkpoint is kept, and it is done again.
+    """
 
     def release(stop: int, end: int, last_origins: Ints) -> Iterator[Ints]:
         """The paths of the waiting chunks, given the state in which the last one ends."""
@@ -154,16 +192,16 @@ def viterbi(start: Floats, transitions: Transitions, chunks: Sequence[Chunk], de
         for _, sources in waiting[:0:-1]:
             ends.append(sources[ends[-1]])
         for i, (checkpoint, _) in enumerate(waiting, stop - len(waiting)):
-            origins = last_origins if i == stop - 1 else moves(i, checkpoint)[1]
-            yield markov.trace_back(origins, np.array([ends.pop()]))[0]
+            origins = last_origins if i == stop - 1 else best_moves(chunks[i], checkpoint)[1]
+            yield trace_back(origins, np.array([ends.pop()]))[0]
         waiting.clear()
 
     waiting: list[tuple[Floats, Ints]] = []  # a chunk's checkpoint, and for each end state the state before the chunk
-    held: Ints = np.empty((0, len(start)), np.uint16)  # the origins of the last one
-    scores = np.zeros(len(start))
+    held: Ints = np.empty((0, states), np.uint16)  # the origins of the last one
+    scores = np.zeros(states)
     for i in range(len(chunks)):
-        checkpoint, (scores, origins) = scores, moves(i, scores)
-        sources = markov.trace_back(origins, np.arange(len(start)))[1]
+        checkpoint, (scores, origins) = scores, best_moves(chunks[i], scores)
+        sources = trace_back(origins, np.arange(states))[1]
         if waiting and len(merged := set(sources[scores > -np.inf])) == 1:
             yield from release(i, merged.pop(), held)
         waiting.append((checkpoint, sources))
@@ -171,11 +209,15 @@ def viterbi(start: Floats, transitions: Transitions, chunks: Sequence[Chunk], de
     yield from release(len(chunks), int(scores.argmax()), held)
 
 
-def simulate(start: Floats, transitions: Floats, n: int, rng: np.random.Generator) -> Ints:
-    """One random path of `n` states, under transitions (k, k) or (k, k, n)."""
+def simulate(
+    start: Floats, transitions: Transitions, rows: Chunk, rng: np.random.Generator, memory: Floats | None = None
+) -> Ints:
+    """Random states for a chunk's rows. With no `memory`, the first begins a sequence."""
     from emfit.kernels import markov
 
-    return markov.walk(start, np.atleast_3d(transitions), rng.random(n))
+    moves, flags = rows.by_row(transitions(rows)) if callable(transitions) else transitions[..., None], begins(rows)
+    flags[0] |= memory is None
+    return markov.walk(start, moves, flags, start if memory is None else np.exp(memory), rng.random(rows.rows))
 
 
 class _Cuts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -43,15 +44,22 @@ class Markov(Latent):
         kinds = rng.choice(3, size=(batch, 1, 1), p=[0.55, 0.3, 0.15])
         return replace(self, transitions=np.choose(kinds, [counted, sticky, random]))
 
-    def expect(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Statistics:
-        def gather(chunk: Chunk, smoothed: chain.Smoothed) -> Statistics:
-            sizes, blocks = (
-                smoothed.responsibilities.sum(axis=-1),
-                emissions.statistics(chunk, smoothed.responsibilities),
-            )
-            return Statistics(smoothed.log_likelihood, sizes, (smoothed.first, smoothed.pairs), blocks)
+    @property
+    def moves(self) -> chain.Transitions:
+        """The transitions, as `chain` takes them."""
+        return self.transitions
 
-        return total(chain.smooth(self.start, self.transitions, chunks, emissions.log_density, gather))
+    def expect(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Statistics:
+        return total(
+            chain.smooth(self.start, self.moves, chunks, emissions.log_density, partial(self._gather, emissions))
+        )
+
+    def _gather(self, emissions: Emissions, chunk: Chunk, smoothed: chain.Smoothed) -> Statistics:
+        shares, own = smoothed.responsibilities, self._sums(chunk, smoothed)
+        return Statistics(smoothed.log_likelihood, shares.sum(axis=-1), own, emissions.statistics(chunk, shares))
+
+    def _sums(self, chunk: Chunk, smoothed: chain.Smoothed) -> Sums:
+        return smoothed.first, smoothed.pairs
 
     def maximize(self, sums: Sums) -> Self:
         first, pairs = sums
@@ -75,29 +83,45 @@ class Markov(Latent):
         def keep(chunk: Chunk, smoothed: chain.Smoothed) -> Floats:
             return smoothed.responsibilities
 
-        return chain.smooth(self.start, self.transitions, chunks, emissions.log_density, keep, by_row=True)
+        return chain.smooth(self.start, self.moves, chunks, emissions.log_density, keep, by_row=True)
 
-    def _filtered(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[tuple[Floats, Floats]]:
-        return chain.filtered(self.start, self.transitions, chunks, emissions.log_density)
+    def filter(
+        self, emissions: Emissions, chunks: Sequence[Chunk], memory: Floats | None = None
+    ) -> Iterator[chain.Filtered]:
+        """Chunk after chunk. The first may continue the rows that left a `memory`."""
+        return chain.filtered(self.start, self.moves, chunks, emissions.log_density, memory)
+
+    def project(self, memories: Floats, future: Chunk) -> tuple[Floats, Floats]:
+        """From each of n memories, the probabilities (n, k, rows) in rows yet to be seen; then the memories after."""
+        moves, n = self.moves, len(memories)
+
+        def each(array: Floats) -> Floats:
+            return np.broadcast_to(array, (n, *array.shape))
+
+        batch = (lambda chunk: each(moves(chunk))) if callable(moves) else each(moves)
+        rows, unseen = replace(future, starts=future.starts[:0]), each(np.zeros((self.k, future.entries)))
+        ahead = next(chain.filtered(each(self.start), batch, [rows], lambda _: unseen, memories))
+        return ahead.probabilities, ahead.ends[:, -1]
+
+    def path(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[Ints]:
+        """For each chunk, the states of the most probable path."""
+        return chain.viterbi(self.start, self.moves, chunks, emissions.log_density)
 
     def decode(
         self, emissions: Emissions, chunks: Sequence[Chunk], method: str | None = None
     ) -> Iterator[tuple[Ints, Floats]]:
         if method == "filtered":
-            return ((chances.argmax(axis=0), chances) for chances, _ in self._filtered(emissions, chunks))
+            return ((each.probabilities.argmax(axis=0), each.probabilities) for each in self.filter(emissions, chunks))
         if method == "smoothed":
-            return ((chances.argmax(axis=0), chances) for chances in self.posteriors(emissions, chunks))
-        path = chain.viterbi(self.start, self.transitions, chunks, emissions.log_density)
-        return zip(path, self.posteriors(emissions, chunks), strict=True)
+            return ((each.argmax(axis=0), each) for each in self.posteriors(emissions, chunks))
+        return zip(self.path(emissions, chunks), self.posteriors(emissions, chunks), strict=True)
 
     def row_scores(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[Floats]:
-        return (scores for _, scores in self._filtered(emissions, chunks))
+        return (each.scores for each in self.filter(emissions, chunks))
 
-    def draw(self, rows: Chunk, rng: np.random.Generator, previous: int | None = None) -> Ints:
-        lengths = np.diff([0, *rows.starts, rows.rows]).tolist()
-        firsts = [self.start if previous is None else self.transitions[previous], *[self.start] * len(rows.starts)]
-        paths = (chain.simulate(p, self.transitions, n, rng) for p, n in zip(firsts, lengths, strict=True) if n)
-        return np.concatenate(list(paths))
+    def draw(self, rows: Chunk, rng: np.random.Generator, memory: Floats | None = None) -> tuple[Ints, Floats | None]:
+        path = chain.simulate(self.start, self.moves, rows, rng, memory)
+        return path, np.where(np.arange(self.k) == path[-1], 0.0, -np.inf)
 
     @property
     def shares(self) -> Floats:
@@ -110,5 +134,5 @@ class Markov(Latent):
 
     def summary(self) -> dict[str, Any]:
         leaving = (self.transitions * (1 - np.eye(self.k))).sum(axis=-1)
-        stays = [1 / chance if chance > 1e-15 else None for chance in leaving.tolist()]  # None: never left
+        stays = [1 / each if each > 1e-15 else None for each in leaving.tolist()]  # None: never left
         return {"stationary": self.shares.tolist(), "expected_stay": stays}

@@ -109,8 +109,8 @@ class Mixture(Latent):
     def row_scores(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[Floats]:
         return (scores for _, scores in self._normalised(emissions, chunks))
 
-    def draw(self, rows: Chunk, rng: np.random.Generator, previous: int | None = None) -> Ints:
-        return self._labels(rng.choice(len(self.weights), size=rows.rows, p=self.weights / self.weights.sum()))
+    def draw(self, rows: Chunk, rng: np.random.Generator, memory: Floats | None = None) -> tuple[Ints, Floats | None]:
+        return self._labels(rng.choice(len(self.weights), size=rows.rows, p=self.weights / self.weights.sum())), None
 
     @property
     def shares(self) -> Floats:

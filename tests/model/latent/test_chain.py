@@ -120,9 +120,12 @@ class Problem:
         )
         for where, collapse in ((), False), (cuts, False), (cuts, True):
             assert_same(self.smoothed(where, collapse), expected, tolerance)
-            found = [
-                np.concatenate(part, axis=-1) for part in zip(*filtered(*self.arguments(where, collapse)), strict=True)
+            parts = [
+                (part.probabilities, part.scores, part.predicted) for part in filtered(*self.arguments(where, collapse))
             ]
+            *found, predicted = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+            joint = log(predicted) + self.table[:, self.symbols] - shifts
+            assert_allclose(np.exp(joint[predicted > 1e-100]), found[0][predicted > 1e-100], atol=tolerance)
             assert_same(found, [np.exp(alpha).T, shifts], tolerance)
             assert self.score(self.path(where, collapse)) == pytest.approx(best, rel=1e-12)
         by_entry = expected[1] @ np.eye(self.table.shape[1])[self.symbols]
@@ -163,7 +166,7 @@ def test_results_equal_the_enumeration_of_all_paths(k, starts, cuts, varying):
     for collapse in False, True:
         assert_same(problem.smoothed(cuts, collapse), expected)
         assert problem.score(problem.path(cuts, collapse)) == pytest.approx(problem.score(problem.all_paths()).max())
-        steps = np.concatenate([steps for _, steps in filtered(*problem.arguments(cuts, collapse))])
+        steps = np.concatenate([part.scores for part in filtered(*problem.arguments(cuts, collapse))])
         assert steps.sum() == pytest.approx(expected[0])
 
 
@@ -374,7 +377,7 @@ def test_a_processor_with_short_vectors_gets_the_same_answers():
 
 def test_simulation_follows_the_chain():
     transitions = np.array([[0.7, 0.3, 0], [0, 0.5, 0.5], [0.1, 0, 0.9]])
-    path = simulate(np.array([0.0, 0, 1]), transitions, 100_000, np.random.default_rng(0))
+    path = simulate(np.array([0.0, 0, 1]), transitions, Chunk((), np.empty((0, 100_000))), np.random.default_rng(0))
     counts = np.bincount(3 * path[:-1] + path[1:], minlength=9).reshape(3, 3)
     assert path[0] == 2
     assert_array_equal(counts == 0, transitions == 0)
@@ -384,4 +387,6 @@ def test_simulation_follows_the_chain():
 def test_a_simulated_row_is_reached_by_its_own_transitions():
     targets = np.random.default_rng(0).integers(3, size=50)
     transitions = np.broadcast_to(np.eye(3)[:, targets], (3, 3, 50))
-    assert_array_equal(simulate(np.eye(3)[2], transitions, 50, np.random.default_rng(0)), [2, *targets[1:]])
+    rows = Chunk((), np.empty((0, 50)), starts=np.array([20]))
+    path = simulate(np.eye(3)[2], lambda _: transitions, rows, np.random.default_rng(0), log(np.eye(3)[0]))
+    assert_array_equal(path, [*targets[:20], 2, *targets[21:]])
