@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from emfit.apply import forecast, impute, predict, sample, score
-from emfit.apply.aligning import gathered
 from emfit.apply.frames import filled_copy, frame_of, matched, sources_of
 from emfit.apply.opening import Applied, applying
+from emfit.apply.rows import gathered
 from emfit.arrays import Floats, Ints
 from emfit.atomic import atomic_write, check_model_path
 from emfit.data import Reading, Source
@@ -109,10 +109,10 @@ class Fit(Fitted):
         return np.where(np.isnan(labels), UNSEEN, labels).astype(np.int64)
 
     def predict_proba(self, data: Source, method: str | None = None, **options: Any) -> Floats:
-        """Rows × k chances. What a row lacks of 1 is its chance of being noise."""
+        """Rows × k probabilities. What a row lacks of 1 is its probability of being noise."""
         predict.check_method(self.model, method)
         if self.model.latent.unit == "sequence" and method != "filtered":
-            method = "smoothed"  # the same chances as beside a Viterbi path, without the path
+            method = "smoothed"  # the same probabilities as beside a Viterbi path, without the path
         with self._on(data, options) as applied:
             return np.ascontiguousarray(gathered(applied, predict.decoded(applied, method))[1:].T)
 

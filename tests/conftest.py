@@ -21,7 +21,7 @@ def run(tmp_path, monkeypatch):
     def run(words, *more, stdin=None, status=0, encoding="utf-8"):
         arguments = [*shlex.split(words), *map(str, more)]
         result = CliRunner(encoding).invoke(cli, arguments, input=stdin, catch_exceptions=False)
-        assert result.exit_code == status, result.stderr
+        assert status in (None, result.exit_code), result.stderr
         return result
 
     return run

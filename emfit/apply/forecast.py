@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from emfit.apply.columns import (
+from emfit.apply.opening import Applied
+from emfit.apply.predict import chain_of
+from emfit.apply.rows import (
     Named,
     Table,
     block_rows,
     blocks_by_column,
-    chance_columns,
     numbers,
+    probability_columns,
     symbols_of,
     table_of,
     whole_numbers,
 )
-from emfit.apply.opening import Applied
-from emfit.apply.predict import chain_of
 from emfit.apply.score import check_possible
 from emfit.apply.units import Units, exponential_spreads
 from emfit.arrays import Floats, Ints
@@ -40,27 +40,27 @@ def forecast_rows(applied: Applied, steps: int) -> Iterator[Table]:
     transitions = chain_of(model, "forecast").transitions
     size = block_rows(model.k + sum(len(symbols_of(block) or block.columns) for block in model.blocks))
     first = 0
-    for ends in _final_chances(applied):
-        for sequences, ahead, chances in _projected(ends, transitions, steps, size):
+    for ends in _final_probabilities(applied):
+        for sequences, ahead, probabilities in _projected(ends, transitions, steps, size):
             which = [(applied.reading.id or "sequence", arrow.take(names, first + sequences))] * (len(names) > 1)
-            values = [each for name in model.variables for each in _outlook(model, name, chances, units)]
-            yield table_of([*which, ("step", whole_numbers(ahead)), *chance_columns(chances), *values])
+            values = [each for name in model.variables for each in _outlook(model, name, probabilities, units)]
+            yield table_of([*which, ("step", whole_numbers(ahead)), *probability_columns(probabilities), *values])
         first += len(ends)
 
 
-def _final_chances(applied: Applied) -> Iterator[Floats]:
-    """Sequences × k: the chances of the states at each sequence's last row."""
+def _final_probabilities(applied: Applied) -> Iterator[Floats]:
+    """Sequences × k: the probabilities of the states at each sequence's last row."""
     model, chunks = applied.model, applied.read.chunks
     latest = np.zeros((model.k, 0))
-    for chunk, (_, chances) in zip(chunks, model.latent.decode(model, chunks, "filtered"), strict=True):
+    for chunk, (_, probabilities) in zip(chunks, model.latent.decode(model, chunks, "filtered"), strict=True):
         lasts = chunk.starts - 1 + latest.shape[1]
-        yield np.hstack([latest, chances])[:, lasts[lasts >= 0]].T
-        latest = chances[:, -1:]
+        yield np.hstack([latest, probabilities])[:, lasts[lasts >= 0]].T
+        latest = probabilities[:, -1:]
     yield latest.T
 
 
 def _projected(ends: Floats, transitions: Floats, steps: int, size: int) -> Iterator[tuple[Ints, Ints, Floats]]:
-    """Blocks of about `size` rows, sequence by sequence: each row's sequence, its step, and the k × rows chances."""
+    """Blocks of about `size` rows, sequence by sequence: their sequences, steps and probabilities (k, rows)."""
     together = max(size // steps, 1)
     for first in range(0, len(ends), together):
         latest = ends[first : first + together]
@@ -75,38 +75,38 @@ def _projected(ends: Floats, transitions: Floats, steps: int, size: int) -> Iter
             latest = path[:, -1]
 
 
-def _outlook(model: Model, name: str, chances: Floats, units: Units) -> Iterator[Named]:
+def _outlook(model: Model, name: str, probabilities: Floats, units: Units) -> Iterator[Named]:
     if (block := blocks_by_column(model).get(name)) is None:
-        typical = numbers(np.full(chances.shape[1], float(model.typical_given[name])))
+        typical = numbers(np.full(probabilities.shape[1], float(model.typical_given[name])))
         yield from ((f"{name}_{figure}", typical) for figure in ("mean", *_TAILS))
         return
     predictive, column = block.predictive(), block.columns.index(name)
     if symbols := symbols_of(block):
-        emitted = predictive.means[..., 0].T @ chances
+        emitted = predictive.means[..., 0].T @ probabilities
         yield from zip((f"{name}_{symbol}" for symbol in symbols), map(numbers, emitted), strict=True)
         return
-    marginal, mean = predictive.marginal(column), predictive.expected(chances)[column]
+    marginal, mean = predictive.marginal(column), predictive.expected(probabilities)[column]
     if units.curved:
         centres = predictive.means[:, column, 0]
         centres = units.mean(centres, exponential_spreads(marginal, centres))
-        mean = (np.where(chances > 0, centres[:, None], 0.0) * chances).sum(axis=0)
+        mean = (np.where(probabilities > 0, centres[:, None], 0.0) * probabilities).sum(axis=0)
     yield f"{units.name(name)}_mean", numbers(mean)
     for end, level in _TAILS.items():
-        yield f"{units.name(name)}_{end}", numbers(units.values(_quantiles(marginal, chances, level)))
+        yield f"{units.name(name)}_{end}", numbers(units.values(_quantiles(marginal, probabilities, level)))
 
 
-def _quantiles(marginal: Any, chances: Floats, level: float) -> Floats:
-    """For each column of chances, the least value at which that mixture's distribution function reaches the level.
+def _quantiles(marginal: Any, probabilities: Floats, level: float) -> Floats:
+    """For each row, the least value at which its mixture's distribution function reaches the level.
 
     Bisection runs over the floats in their order, so it ends within 64 halvings and lands exactly on a count.
     """
     with np.errstate(all="ignore"):
         bounds = marginal.ppf(level)
         ends = _ranks(np.nan_to_num([bounds.min(), bounds.max()]).view(np.int64))
-        low, high = np.full(chances.shape[1], ends[0] - 1), np.full(chances.shape[1], ends[1])
+        low, high = np.full(probabilities.shape[1], ends[0] - 1), np.full(probabilities.shape[1], ends[1])
         while (undecided := low + 1 < high).any():
             middle = np.where(undecided, (low >> 1) + (high >> 1) + (low & high & 1), high)
-            reached = (marginal.cdf(_ranks(middle).view(float)) * chances).sum(axis=0) >= level
+            reached = (marginal.cdf(_ranks(middle).view(float)) * probabilities).sum(axis=0) >= level
             low, high = np.where(reached, low, middle), np.where(reached, middle, high)
     return _ranks(high).view(float)
 

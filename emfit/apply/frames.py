@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from emfit.apply.aligning import gathered
-from emfit.apply.columns import Table
 from emfit.apply.impute import completed
 from emfit.apply.opening import Applied
+from emfit.apply.rows import Table, gathered
 from emfit.apply.units import Units
 from emfit.arrays import Floats
 from emfit.data import Source

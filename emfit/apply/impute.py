@@ -8,9 +8,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow.compute as pc
 
-from emfit.apply.aligning import beside_input
-from emfit.apply.columns import Table, numbers, words
 from emfit.apply.opening import Applied, transform_of
+from emfit.apply.rows import Table, beside_input, numbers, words
 from emfit.apply.score import check_possible
 from emfit.apply.units import Units, exponential_spreads
 from emfit.arrays import Floats
@@ -37,11 +36,13 @@ def completed(applied: Applied) -> Iterator[Floats]:
     check_possible(applied)
     model, chunks = applied.model, applied.read.chunks
     filler = _Filler(model, Units(applied.transform))
-    for chunk, chances in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
+    for chunk, probabilities in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
         values = chunk.by_row(chunk.values)
         fills, gaps = np.full(values.shape, np.nan), np.isnan(values).any(axis=0)
         if gaps.any():
-            fills[:, gaps] = filler.fills(Chunk(chunk.columns, np.ascontiguousarray(values[:, gaps])), chances[:, gaps])
+            fills[:, gaps] = filler.fills(
+                Chunk(chunk.columns, np.ascontiguousarray(values[:, gaps])), probabilities[:, gaps]
+            )
         yield np.vstack([each[: len(applied.read.columns)] for each in (fills, values)])
     for remark in filler.remarks:
         _log.warning(remark)
@@ -79,12 +80,12 @@ class _Filler:
     units: Units
     remarks: dict[str, None] = field(default_factory=dict)
 
-    def fills(self, chunk: Chunk, chances: Floats) -> Floats:
+    def fills(self, chunk: Chunk, probabilities: Floats) -> Floats:
         """Columns × rows, NaN where a cell is observed or cannot be filled."""
-        fills, (chances, noise) = np.full(chunk.values.shape, np.nan), np.split(chances, [self.model.k])
+        fills, (probabilities, noise) = np.full(chunk.values.shape, np.nan), np.split(probabilities, [self.model.k])
         for block in self.model.blocks:
             cells, curved = block.cells(chunk), self.units.curved and not block.base.symbolic
-            means = self._curved_means(block, cells, chances) if curved else block.imputed(cells, chances)
+            means = self._curved_means(block, cells, probabilities) if curved else block.imputed(cells, probabilities)
             fills[chunk.slots(block.columns)] = means
         if uniform := self.model.latent.noise:
             fills[chunk.slots(self.model.columns)] += self._box_means(uniform.sides(self.model.centre))[:, None] * noise
@@ -93,10 +94,10 @@ class _Filler:
             self.remarks[f"Some cells of {chunk.columns[at]!r} stay empty: the model gives them no mean."] = None
         return np.where(missing & np.isfinite(fills), fills, np.nan)
 
-    def _curved_means(self, block: Family, cells: Cells, chances: Floats) -> Floats:
+    def _curved_means(self, block: Family, cells: Cells, probabilities: Floats) -> Floats:
         """The mean of the value in the data's units, component by component."""
         total, spreads = np.zeros(cells.values.shape), self._spreads[block]
-        for component, shares in enumerate(chances):
+        for component, shares in enumerate(probabilities):
             alone = block.components(np.array([component]))
             centres = alone.imputed(cells, np.ones((1, len(shares))))
             means = self.units.mean(centres, spreads[:, :, component, None] * _unexplained(alone, cells))

@@ -4,9 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from emfit.apply.aligning import beside_input
-from emfit.apply.columns import Named, Table, chance_columns, label_column, name_columns, table_of, whole_numbers
 from emfit.apply.opening import Applied
+from emfit.apply.rows import (
+    Named,
+    Table,
+    beside_input,
+    label_column,
+    name_columns,
+    probability_columns,
+    table_of,
+    whole_numbers,
+)
 from emfit.apply.score import check_possible
 from emfit.arrays import Floats, Ints
 from emfit.data import arrow
@@ -30,14 +38,14 @@ def chain_of(model: Model, wanted: str) -> Markov:
 
 
 def decoded(applied: Applied, method: str | None) -> Iterator[Floats]:
-    """For each chunk, (1 + k) × rows: the labels, then the chances."""
+    """For each chunk, (1 + k) × rows: the labels, then the probabilities."""
     check_possible(applied)
     model = applied.model
     return (np.vstack(pair) for pair in model.latent.decode(model, applied.read.chunks, method))
 
 
 def labels(applied: Applied, method: str | None) -> Iterator[Ints]:
-    """For each chunk, the labels alone. A Viterbi path needs no chances, which would cost more than it does."""
+    """For each chunk, the labels alone. A Viterbi path needs no probabilities, which would cost more than it does."""
     check_possible(applied)
     model, latent, chunks = applied.model, applied.model.latent, applied.read.chunks
     if isinstance(latent, Markov) and method in (None, "viterbi"):
@@ -48,8 +56,10 @@ def labels(applied: Applied, method: str | None) -> Iterator[Ints]:
 def predicted_rows(applied: Applied, method: str | None) -> Iterator[Table]:
     fitted = applied.fitted
     for rows, figures in beside_input(applied, decoded(applied, method)):
-        picks, chances = figures[0], figures[1:]
-        yield table_of([label_column(fitted, picks), *chance_columns(chances), *name_columns(fitted, picks)], rows)
+        picks, probabilities = figures[0], figures[1:]
+        yield table_of(
+            [label_column(fitted, picks), *probability_columns(probabilities), *name_columns(fitted, picks)], rows
+        )
 
 
 def segments(applied: Applied, method: str | None, with_times: bool = True) -> Iterator[Table]:

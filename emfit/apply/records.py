@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emfit.apply.columns import TYPED_NUMBERS, Table, block_rows
+from emfit.apply.rows import TYPED_NUMBERS, Table, block_rows
 from emfit.data import arrow, spelling
 from emfit.data.arrow import Array
 from emfit.data.store import writing_temporary

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from emfit.apply.columns import (
+from emfit.apply.opening import transform_of
+from emfit.apply.rows import (
     Named,
     Table,
     block_rows,
@@ -17,7 +18,6 @@ from emfit.apply.columns import (
     whole_numbers,
     words,
 )
-from emfit.apply.opening import transform_of
 from emfit.apply.units import Units
 from emfit.arrays import Floats, Ints
 from emfit.data import Reading

@@ -5,9 +5,8 @@ from math import fsum
 
 import numpy as np
 
-from emfit.apply.aligning import beside_input
-from emfit.apply.columns import Table, numbers, table_of
 from emfit.apply.opening import Applied
+from emfit.apply.rows import Table, beside_input, numbers, table_of
 from emfit.arrays import Floats
 from emfit.errors import EmfitError
 from emfit.model.statistics import criteria

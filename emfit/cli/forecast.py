@@ -14,8 +14,8 @@ from emfit.cli.output import Output
 def command(model: str, files: tuple[str, ...], steps: int, output: Output, **options: Any) -> None:
     """Give a hidden Markov model's next states and values.
 
-    For each step past the end of each sequence in FILE: the chance of each state, and each column's mean and 95%
-    interval, or the chances of its symbols. The output is a table on a terminal, and CSV elsewhere.
+    For each step past the end of each sequence in FILE: the probability of each state, and each column's mean and 95%
+    interval, or the probabilities of its symbols. The output is a table on a terminal, and CSV elsewhere.
     """
     from emfit.apply.forecast import check_forecast, forecast_rows
     from emfit.modelfile.reading import read_model

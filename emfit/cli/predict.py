@@ -27,7 +27,7 @@ def command(
 ) -> None:
     """Label each row with its component or state.
 
-    The rows of FILE are kept as typed, and gain the label and each component's chance. MODEL or FILE may be - for
+    The rows of FILE are kept as typed, and gain the label and each component's probability. MODEL or FILE may be - for
     standard input.
     """
     from emfit.apply import predict

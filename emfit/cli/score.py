@@ -38,7 +38,7 @@ def command(model: str, files: tuple[str, ...], per_row: bool, output: Output, *
 
 def _write_totals(totals: dict[str, float], output: Output) -> None:
     if output.format not in (None, "json", "table"):
-        from emfit.apply.columns import one_row
+        from emfit.apply.rows import one_row
 
         output.rows([one_row(totals)])
         return

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from emfit.apply.columns import blocks_by_column, symbols_of
 from emfit.apply.forecast import forecast_rows
 from emfit.apply.opening import Applied
+from emfit.apply.rows import blocks_by_column, symbols_of
 from emfit.data.transforms import Transform
 from emfit.modelfile.fitted import Fitted
 from emfit.report.estimates import EstimateTree, column_labels, emission_tables, singular, spreads

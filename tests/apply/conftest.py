@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from emfit.apply import aligning, columns
+from emfit.apply import rows
 from emfit.data import arranging
 
 
@@ -50,8 +50,8 @@ def use(run):
 def small_blocks(monkeypatch):
     """Make a few rows cross every boundary that a large file does."""
     monkeypatch.setattr(arranging, "chunk_rows", lambda width: 7)
-    monkeypatch.setattr(columns, "BLOCK_CELLS", 30)
-    monkeypatch.setattr(aligning, "_HELD_CELLS", 10)
+    monkeypatch.setattr(rows, "BLOCK_CELLS", 30)
+    monkeypatch.setattr(rows, "_HELD_CELLS", 10)
 
 
 @pytest.fixture

@@ -1,0 +1,146 @@
+"""Results as rows of Arrow tables, the form in which they reach both the writers and pandas.
+
+They come chunk by chunk, in the model's order of rows, and are put beside the input's rows in its own order.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import chain
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from emfit.apply.opening import Applied
+from emfit.arrays import Floats, Ints
+from emfit.data import arrow
+from emfit.data.arrow import Array
+from emfit.data.store import writing_temporary
+from emfit.model.families.base.family import Family
+from emfit.model.model import Model
+from emfit.modelfile.fitted import Fitted
+
+Table: TypeAlias = Any  # a pyarrow.Table
+Named: TypeAlias = tuple[str, Array]
+Fetch = Callable[[Ints], Floats]
+
+BLOCK_CELLS = 1 << 18
+_HELD_CELLS = 1 << 22  # the most results that wait in memory to be put in order
+TYPED_NUMBERS = {b"emfit": b"numbers"}  # the metadata of a column of text that holds numbers as they were typed
+
+
+def block_rows(width: int) -> int:
+    return max(BLOCK_CELLS // width, 1)
+
+
+def blocks_by_column(model: Model) -> dict[str, Family]:
+    return {name: block for block in model.blocks for name in block.columns}
+
+
+def symbols_of(block: Family) -> tuple[str, ...]:
+    return getattr(block.base, "symbols", ())
+
+
+def table_of(columns: Iterable[Named], beside: Table | None = None) -> Table:
+    """A column whose name is taken, in any letter case, gets a suffix."""
+    fields, arrays = ([], []) if beside is None else (list(beside.schema), list(beside.columns))
+    taken = {field.name.casefold() for field in fields}
+    for name, cells in columns:
+        unique, repeat = name, 1
+        while unique.casefold() in taken:
+            repeat += 1
+            unique = f"{name}_{repeat}"
+        taken.add(unique.casefold())
+        fields.append(pa.field(unique, cells.type))
+        arrays.append(cells)
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def numbers(values: Floats) -> Array:
+    """Null where a value is not finite."""
+    return arrow.without(arrow.from_numpy(values), ~np.isfinite(values))
+
+
+def whole_numbers(values: Floats | Ints) -> Array:
+    """Null for NaN."""
+    absent = np.isnan(values)
+    return arrow.without(arrow.from_numpy(np.where(absent, 0, values).astype(np.int64)), absent)
+
+
+def words(choices: Sequence[str], indices: Floats | Ints) -> Array:
+    """Null for NaN."""
+    return arrow.strings(choices).take(whole_numbers(indices))
+
+
+def probability_columns(probabilities: Floats) -> list[Named]:
+    return [(f"p_{component}", numbers(row)) for component, row in enumerate(probabilities)]
+
+
+def label_column(fitted: Fitted, labels: Floats | Ints) -> Named:
+    return fitted.model.latent.noun, whole_numbers(labels)
+
+
+def name_columns(fitted: Fitted, labels: Floats | Ints) -> list[Named]:
+    """One column if the components have names. Noise has none."""
+    return [("name", words(("", *fitted.names), labels + 1))] if fitted.names else []
+
+
+def one_row(figures: dict[str, float]) -> Table:
+    return table_of((name, arrow.from_numpy(np.array([figure]))) for name, figure in figures.items())
+
+
+def beside_input(applied: Applied, results: Iterable[Floats]) -> Iterator[tuple[Table, Floats]]:
+    """Blocks of the input as typed, each with its figures × rows. A row that the model did not see has NaN."""
+    read, results = applied.read, iter(results)
+    numeric = {read.spelled[column.name] for column in (*read.columns, *read.given) if column.symbols is None}
+    first = next(results)
+    with ExitStack() as stack:
+        results = chain([first], results)
+        large = len(first) * read.account.rows > _HELD_CELLS
+        fetch = _queued(results) if read.in_order else _spilled(results, stack) if large else _held(results)
+        for rows in read.rows():
+            seen = rows.positions >= 0
+            figures = np.full((len(first), len(seen)), np.nan)
+            if seen.any():
+                figures[:, slice(None) if seen.all() else seen] = fetch(rows.positions[seen])
+            fields = [each.with_metadata(TYPED_NUMBERS) if each.name in numeric else each for each in rows.table.schema]
+            yield pa.Table.from_arrays(rows.table.columns, schema=pa.schema(fields)), figures
+
+
+def gathered(applied: Applied, results: Iterable[Floats]) -> Floats:
+    """All the figures × the input's rows."""
+    if not applied.read.in_order or applied.drops_first_rows:
+        results = (figures for _, figures in beside_input(applied, results))
+    return np.concatenate(list(results), axis=1)
+
+
+def _queued(results: Iterator[Floats]) -> Fetch:
+    waiting = next(results)
+
+    def fetch(positions: Ints) -> Floats:
+        nonlocal waiting
+        parts = [waiting]
+        while sum(part.shape[1] for part in parts) < len(positions):
+            parts.append(next(results))
+        ready = np.concatenate(parts, axis=1) if len(parts) > 1 else waiting
+        waiting = ready[:, len(positions) :]
+        return ready[:, : len(positions)]
+
+    return fetch
+
+
+def _held(results: Iterator[Floats]) -> Fetch:
+    figures = np.concatenate(list(results), axis=1)
+    return lambda positions: figures[:, positions]
+
+
+def _spilled(results: Iterator[Floats], stack: ExitStack) -> Fetch:
+    with writing_temporary():
+        file = stack.enter_context(tempfile.TemporaryFile(prefix="emfit-"))  # noqa: SIM115
+        for figures in results:
+            file.write(np.ascontiguousarray(figures.T, dtype=float).data)
+        file.flush()
+    width = len(figures)
+    # Mapped afresh for each block: pages count as the process's memory for as long as they stay mapped.
+    return lambda positions: np.array(np.memmap(file, float, "r").reshape(-1, width)[positions].T)
