@@ -57,8 +57,7 @@ class Fit(Fitted):
     @property
     def parameters(self) -> dict[str, Floats]:
         """By their names in the model file. One that several blocks have is given as "emissions[1].means"."""
-        document = self.model.document()
-        found = {name: np.array(document[name]) for name in self.model.latent.declared()}
+        found = {name: value[: self.k].copy() for name, value in self.model.latent.parameters.items()}  # less any noise
         names = [name for block in self.model.blocks for name in block.declared()]
         for i, block in enumerate(self.model.blocks):
             found |= {f"emissions[{i}]." * (names.count(n) > 1) + n: v.copy() for n, v in block.parameters.items()}

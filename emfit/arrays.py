@@ -34,3 +34,9 @@ def softmax(log_joint: Floats) -> tuple[Floats, Floats]:
     total = shares.sum(axis=-2, keepdims=True)
     shares /= np.maximum(total, 1.0)  # the total is below 1 only for an impossible row, which gets no share
     return shares, (log(total) + top)[..., 0, :]
+
+
+def log_softmax(table: Floats) -> Floats:
+    """The logs of the shares that `softmax` gives, exact even where a share would round to 0."""
+    table = table - table.max(axis=-2, keepdims=True)
+    return np.asarray(table - np.log(np.exp(table).sum(axis=-2, keepdims=True)))

@@ -59,10 +59,11 @@ def applying(
 ) -> Iterator[Applied]:
     """The model's columns, prepared as it remembers unless `reading` says otherwise, and checked against it."""
     model = fitted.model
-    foreign = {"weights": weights} if model.latent.unit == "sequence" else {"id": reading.id}
-    for option, given in foreign.items():
-        if given is not None:
-            raise UsageError(f"--{option} does not apply to a {model.latent.title}.")
+    if model.latent.unit != "sequence":
+        model = Model(replace(model.latent, unit="group" if reading.over(fitted.input).id else "row"), model.blocks)
+        fitted = replace(fitted, model=model)
+    elif weights is not None:
+        raise UsageError(f"--weights does not apply to a {model.latent.title}.")
     if threads is not None:
         check_whole("--threads", threads, 1)
     request = replace(request_for(model), weights=weights)
@@ -74,7 +75,7 @@ def applying(
             raise _explained(error, fitted, reading) from None
         for line in read.account.lines():
             _log.info(line)
-        reading = reading.over(fitted.input)
+        reading, read = reading.over(fitted.input), read.lagged(model.lagged, model.lags)
         survey = Survey.of(model, Local(read.chunks), read, bool(reading.transform))
         with np.errstate(all="ignore"):  # a wild value may overflow on its way to a density of 0, which is reported
             yield Applied(fitted, read, reading, survey.n_observations)

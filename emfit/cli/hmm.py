@@ -10,7 +10,7 @@ from emfit.cli.options import fit_options, k_option, subcommand
     "hmm", "emfit hmm seq.txt --states 3", "emfit hmm prices.csv --time date --transform logreturn -k 2 -o fit.json"
 )
 @k_option("--states", help="How many states, or a range to choose from. Default: chosen.")
-@fit_options(without=("weights", "noise"))
+@fit_options(without=("weights", "noise", "membership"))
 def command(**options: Any) -> None:
     """Fit a hidden Markov model.
 

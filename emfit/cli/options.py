@@ -109,7 +109,10 @@ model_argument: Decorator = click.argument("model", type=INPUT)
 files_argument: Decorator = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=INPUT)
 
 _READING: dict[str, dict[str, Any]] = {
-    "id": {"metavar": "COL", "help": "The column that says which sequence a row belongs to."},
+    "id": {
+        "metavar": "COL",
+        "help": "The column that says which sequence, or in a mixture which subject, a row belongs to.",
+    },
     "time": {"metavar": "COL", "help": "The column to sort by: numbers or dates."},
     "transform": {"metavar": "NAME", "help": "Apply log, diff, logreturn or asinh[:COFACTOR] to the values first."},
     "na": {"metavar": "TEXT", "multiple": True, "help": "One more spelling of a missing value. Repeatable."},
@@ -225,6 +228,13 @@ _GROUPS = {
             "NAME", "full (default), tied, diag, spherical, one of mclust's names EII to VVV, or auto to choose."
         ),
         "noise": _flag("Add a uniform component for outliers."),
+    },
+    "Covariates": {
+        "formula": _value(
+            "'Y ~ TERMS'", "Y's mean depends on the terms, in each component. Repeatable.", multiple=True
+        ),
+        "membership": _value("TERMS", "The weights depend on the terms, by a multinomial logit."),
+        "lags": _value("P", "Each value depends on the P before it.", type=int),
     },
     "Columns": {
         "columns": _value("A,B", "Use only these columns.", multiple=True),

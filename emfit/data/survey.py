@@ -1,5 +1,6 @@
 """What a model asks of the reader, and whether the data that was read suits it."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,10 +13,14 @@ from emfit.data import Account, Kind, Request, Wanted
 from emfit.data.formats.tosses import COLUMNS as TOSS_COLUMNS
 from emfit.data.spelling import value_of
 from emfit.errors import EmfitError
+from emfit.limits import MAX_MAGNITUDE
 from emfit.model.chunks import Chunk, Dataset, each_chunk
 from emfit.model.families import NAMES, family_named
 from emfit.model.families.base.family import Family
 from emfit.model.model import Model
+from emfit.model.terms import name_of
+
+_log = logging.getLogger("emfit")
 
 
 class Places(Protocol):
@@ -37,7 +42,14 @@ def request_for(model: Model) -> Request:
     """The columns that a model needs, coded as it has them."""
     families = [(name, block.base) for block in model.blocks for name in block.columns]
     columns = tuple(Wanted(name, kind_of(family), getattr(family, "symbols", None)) for name, family in families)
-    given = tuple(Wanted(name, "number") for name in model.given)
+    kinds = {name: kind for design in model.designs for name, kind in design.formula.kinds.items()}
+    levels = {name: symbols for design in model.designs for name, symbols in design.levels.items()}
+    given = tuple(
+        Wanted(
+            name, "symbol" if name in levels else "date" if kinds.get(name) == "date" else "number", levels.get(name)
+        )
+        for name in model.given
+    )
     if model.variables == TOSS_COLUMNS and model.latent.unit == "row":  # the reader makes both from the tosses
         return Request(columns + given, tosses=True, keep_rows=True)
     return Request(columns, given, unit=model.latent.unit, keep_rows=True)
@@ -74,14 +86,51 @@ class Survey:
         for block, found in zip(model.blocks, zip(*outside, strict=True), strict=True):
             if cell := next(filter(None, found), None):
                 raise _unsupported(block, cell, data, places, transformed)
+        if model.designs:
+            _check_covariates(model, data, places)
         box = np.column_stack([np.fmin.reduce(lows), np.fmax.reduce(highs)])
         return cls(sum(counts), dict(zip(model.columns, box, strict=True)))
 
 
+def _check_covariates(model: Model, data: Dataset, places: Places) -> None:
+    faults, lacking = zip(*each_chunk(data, partial(_covariates, model)), strict=True)
+    if fault := next(filter(None, faults), None):
+        cell, why = fault
+        raise EmfitError(
+            f"{places.locate(cell.position)}: {places.cell(cell.position, cell.column) or 'an empty cell'} in column"
+            f" {cell.column!r} {why}"
+        )
+    if rows := sum(lacking):
+        _log.info("%s a covariate, and so no observed response.", f"{rows:,} rows lack" if rows > 1 else "1 row lacks")
+
+
+def _covariates(model: Model, chunk: Chunk) -> tuple[tuple[Cell, str] | None, int]:
+    """The first faulty cell with what is wrong, and the number of rows that lack a covariate."""
+    faults = []
+    for design in model.designs:
+        given = dict(zip(design.columns, chunk.cells(design.columns).values, strict=True))
+        for term, values in zip(
+            (*design.formula.terms, design.formula.offset), design.raw(given, chunk.entries), strict=True
+        ):
+            if term and not (usable := np.abs(values) <= MAX_MAGNITUDE).all():
+                known = ~np.isnan([given[factor.source] for factor in term]).any(axis=0)
+                cell = first_flagged(chunk, [term[0].column], (known & ~usable)[None])
+                faults.append((cell, f"gives the term {name_of(term)} no finite value. Mend it, or change the term."))
+    if model.latent.unit == "group":
+        values = chunk.cells(model.latent.given).values
+        firsts = np.repeat(values[:, chunk.starts], chunk.lengths, axis=1)
+        varies = (values != firsts) & ~(np.isnan(values) & np.isnan(firsts))
+        why = "differs from the first row of its ID. A covariate of --membership must be constant within an ID."
+        faults.append((first_flagged(chunk, model.latent.given, varies), why))
+    lacking = np.isnan(chunk.cells(tuple(name for design in model.designs for name in design.columns)).values)
+    first = next(((cell, why) for cell, why in faults if cell), None)
+    return first, int(np.count_nonzero(chunk.by_row(lacking).any(axis=0)))
+
+
 def _survey(model: Model, chunk: Chunk) -> tuple[float, Floats, Floats, list[Cell | None]]:
-    values, blank = chunk.cells(model.columns).values, model.blank(chunk)
+    values = chunk.cells(model.columns).values
     values = values if chunk.weights is None else np.where(chunk.weights > 0, values, np.nan)
-    count = float(chunk.counts.sum() if blank is None else chunk.counts[~blank].sum())
+    count = float(model.latent.counts(model, chunk).sum())
     outside = [_outside(block, chunk) for block in model.blocks]
     return count, np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1), outside
 

@@ -1,6 +1,7 @@
 """Whether the data can bear the model that was asked for."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,10 @@ from emfit.errors import EmfitError, Notice
 from emfit.limits import MAX_MAGNITUDE
 from emfit.model.cells import distinct
 from emfit.model.chunks import Chunk, Dataset, Local, each_chunk
+from emfit.model.families.base.family import Family
+from emfit.model.linear import Design, Linear
 from emfit.model.model import Model
+from emfit.model.terms import INTERCEPT
 from emfit.search.sampling import Sample
 
 
@@ -65,9 +69,48 @@ def _redundancy(columns: tuple[str, ...], j: int, line: Floats, sample: Chunk) -
     return Notice("redundant_column", f"The column {columns[j]!r} {why}, so it is left out.")
 
 
+def check_terms(outline: Model, sample: Sample, data: Dataset) -> None:
+    """Each term must add something, in the rows that have a response. A sample may lack a rare level."""
+    for part in outline.parts:
+        for design in (each.design for each in part.walk() if isinstance(each, Linear)):
+            triangle = partial(_triangle, design, part.columns if isinstance(part, Family) else outline.columns)
+            found = design.collinear(triangle(sample.chunk))
+            if found and not sample.whole:
+                found = design.collinear(np.asarray(np.linalg.qr(np.vstack(each_chunk(data, triangle)), mode="r")))
+            if found:
+                others = ", ".join(repr(name) for name in found[1:] if name != INTERCEPT)
+                why = f"is a linear function of {others}" if others else "is constant in the rows that have a response"
+                raise EmfitError(
+                    f"The terms are collinear: {found[0]!r} {why}, so their effects cannot be told apart."
+                    " Leave it out of the terms."
+                )
+
+
+def _triangle(design: Design, responses: tuple[str, ...], chunk: Chunk) -> Floats:
+    blank = chunk.cells(responses).blank
+    given = dict(zip(design.columns, chunk.cells(design.columns).values, strict=True))
+    return design.triangle(design.raw(given, chunk.entries), chunk.counts * (True if blank is None else ~blank))
+
+
+def separation(model: Model, data: Dataset) -> list[Notice]:
+    if not model.designs:
+        return []
+    statistics, notices = model.expect(data), []
+    for part, sums in zip(model.parts, (statistics.latent, *statistics.blocks), strict=True):
+        if terms := part.separation(sums):
+            outcome = repr(part.columns[0]) if isinstance(part, Family) else f"the {model.latent.noun}"
+            message = (
+                f"Separation: in some rows {outcome} is predicted without error, so the coefficients of"
+                f" {', '.join(map(repr, terms))} have no finite best value. The predictions are sound, but the size of"
+                " those coefficients means nothing. To avoid it, merge rare levels or drop terms."
+            )
+            notices.append(Notice("separation", message))
+    return notices
+
+
 def supported_k(outline: Model, ks: range, sample: Sample, data: Dataset, weight: float, name: str) -> range:
     """The part of a range of k that the data and the limits allow."""
-    columns = outline.variables
+    columns = (*outline.variables, *outline.earlier)
     most = rows = max(int(weight), sample.chunk.entries)  # weights may be fractions
     if ks[0] > rows:
         raise EmfitError(f"{name} has {rows} rows with values, too few for k = {ks[0]}. Lower -k.")

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, Self, cast
 
 import numpy as np
 
 from emfit.arrays import Ints
-from emfit.data import Source, prepare
+from emfit.data import Prepared, Source, prepare
 from emfit.data.survey import Places, Survey
 from emfit.errors import EmfitError, Notice, UsageError
 from emfit.fitting import checks, initial, summary
@@ -61,6 +61,11 @@ class Read(Places, Protocol):
     def columns(self) -> Sequence[Column]: ...
 
     @property
+    def given(self) -> Sequence[Column]: ...
+
+    def lagged(self, columns: Sequence[str], p: int) -> Self: ...
+
+    @property
     def label_names(self) -> tuple[str, ...]: ...
 
     @property
@@ -74,27 +79,26 @@ def open_fit(command: str, sources: Sequence[Source], progress: Progress = silen
     reading = sources, spec.request(), spec.reading, spec.memory
     with threads(spec.threads), ExitStack() as stack:
         read: Read
-        data: Dataset
         if spec.scheduler is None:
             read = stack.enter_context(prepare(*reading, partial(progress, "Reading")))
-            data = Local(read.chunks)
         else:
             from emfit.data.cluster import prepare_on_cluster
 
             progress("Reading on the workers", 0)
-            read = data = stack.enter_context(prepare_on_cluster(spec.scheduler, *reading, spec.threads))
+            read = stack.enter_context(prepare_on_cluster(spec.scheduler, *reading, spec.threads))
         for line in read.account.lines():
             _log.info(line)
-        yield Fitting(spec, read, data, progress).run()
+        yield Fitting(spec, read, progress).run()
 
 
 class Fitting:
     """A specification beside data that has been read and checked."""
 
-    def __init__(self, spec: Specification, read: Read, data: Dataset, progress: Progress) -> None:
-        self.spec, self.read, self.data = spec, read, data
-        self.name, self.notices = read.account.names[0], list(read.notices)
-        self.outline = spec.outline(read.columns)
+    def __init__(self, spec: Specification, read: Read, progress: Progress) -> None:
+        self.spec, self.name, self.notices = spec, read.account.names[0], list(read.notices)
+        self.outline = spec.outline(read.columns, read.given)
+        self.read = read = read.lagged(self.outline.lagged, self.outline.lags)
+        self.data = data = Local(read.chunks) if isinstance(read, Prepared) else cast(Dataset, read)
         self.survey = Survey.of(self.outline, data, read, bool(spec.reading.transform))
         checks.check_magnitudes(self.survey, data, read)
         self.search = Search(Sampler(data, self.outline.latent.unit, spec.seed), spec.stepping, progress)
@@ -107,6 +111,7 @@ class Fitting:
             _log.info(line)
         if not self.survey.n_observations:
             raise EmfitError(f"{self.name} has no row with a value in {', '.join(self.outline.variables)}.")
+        checks.check_terms(self.outline, self.sample, data)
         if self.search.sampler.row_weight < _LIGHT:
             message = (
                 f"The weights add up to only {self.search.sampler.weight:.4g}, and are taken as frequencies, so BIC and"
@@ -129,7 +134,7 @@ class Fitting:
         if not spec.init:
             start = self.search.one_start(self._template().resized(self._wanted_k()[0][0]))
             return self._result(self.search.finish(Candidate(start)), {}, start)
-        start = spec.init.model if isinstance(spec.init, Fitted) else initial.three_coins(self._template(), spec.init)
+        start = self.outline if isinstance(spec.init, Fitted) else initial.three_coins(self._template(), spec.init)
         if labels > start.k:
             raise EmfitError(f"The column {spec.labels!r} has more labels than --init has components.")
         self._supported(range(start.k, start.k + 1))
@@ -204,6 +209,7 @@ class Fitting:
             sample = replace(sample, chunk=relabel(sample.chunk))
             estimate = replace(estimate, data=Mapped(self.data, relabel), sample=sample.chunk)
         notices = fit_notices(best, start, sample, spec)
+        notices += checks.separation(best.model, estimate.data)
         notices += outlier_notices(best, estimate.data, sample.chunk, self.read, spec)
         report = summary.figures(best.model, sample.chunk) | report
         if spec.explain and start:

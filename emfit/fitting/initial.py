@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from emfit import em
 from emfit.arrays import Ints
 from emfit.data.survey import Places, Survey
 from emfit.errors import EmfitError, UsageError, suggestion
 from emfit.fitting.specification import Specification
-from emfit.model.chunks import Chunk, Dataset
+from emfit.model.chunks import Chunk, Dataset, Local
 from emfit.model.latent.base import Uniform
 from emfit.model.latent.mixture import Mixture
 from emfit.model.model import Model
@@ -18,12 +20,19 @@ from emfit.model.model import Model
 def covering(outline: Model, sample: Chunk) -> Model:
     """One component that covers the data."""
     blocks = tuple(block.guess(block.cells(sample), sample.counts) for block in outline.blocks)
-    return Model(outline.latent, blocks).calibrated(sample)
+    model = Model(outline.latent, blocks).calibrated(sample)
+    if not model.designs:
+        return model
+    # Every start sets out from this one line for all the rows.
+    evaluate = partial(Model.evaluate, data=Local([replace(sample, labels=None)]))
+    return em.run(evaluate, evaluate(model), tolerance=1e-2, max_iterations=50).point.parameters
 
 
 def with_noise(model: Model, survey: Survey) -> Model:
     if model.latent.noise:
         return model
+    if model.latent.given:
+        raise UsageError("--noise cannot go with a model whose weights depend on covariates. Drop it.")
     if counted := [block.base for block in model.blocks if block.base.discrete]:
         raise UsageError(f"--noise is a uniform density, which does not suit the {counted[0].name} family.")
     box = np.array([survey.box[name] for name in model.columns])
@@ -32,7 +41,9 @@ def with_noise(model: Model, survey: Survey) -> Model:
     if not 0 < density < np.inf:
         raise EmfitError("--noise needs a bounding box whose volume is neither 0 nor vast. Rescale or drop columns.")
     noise = Uniform(density, tuple(map(tuple, box.tolist())))
-    return Model(Mixture(weights=np.append(0.95 * model.latent.shares, 0.05), noise=noise), model.blocks)
+    return Model(
+        Mixture(weights=np.append(0.95 * model.latent.shares, 0.05), noise=noise, unit=model.latent.unit), model.blocks
+    )
 
 
 def three_coins(template: Model, numbers: tuple[float, ...]) -> Model:

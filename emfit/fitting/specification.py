@@ -10,24 +10,27 @@ from typing import Any, Literal
 
 import numpy as np
 
-from emfit.data import Reading, Request, Wanted
+from emfit.data import Kind, Reading, Request, Wanted
 from emfit.data.survey import kind_of, request_for
 from emfit.em import DEFAULT_TOLERANCE
 from emfit.errors import EmfitError, UsageError, check_whole, suggestion
-from emfit.limits import MAX_COMPONENTS
+from emfit.limits import MAX_COMPONENTS, MAX_TERMS
 from emfit.model.cells import Column
 from emfit.model.families import family_named
 from emfit.model.families.base.family import Family
-from emfit.model.latent.base import Latent
+from emfit.model.families.base.regression import regression
+from emfit.model.latent.base import Latent, Unit
 from emfit.model.latent.markov import Markov
-from emfit.model.latent.mixture import Mixture
+from emfit.model.latent.mixture import Concomitant, Membership, Mixture
+from emfit.model.linear import Design
 from emfit.model.model import Model
+from emfit.model.terms import Levels, Terms, parse_formula
 from emfit.modelfile.fitted import Fitted
 from emfit.modelfile.reading import load
 from emfit.search.race import Stepping
 
 CRITERIA = ("bic", "aic", "icl")
-_LEAST = {"starts": 1, "seed": 0, "max_iter": 0, "bootstrap": 2, "lrt": 1, "threads": 1}
+_LEAST = {"starts": 1, "seed": 0, "max_iter": 0, "bootstrap": 2, "lrt": 1, "threads": 1, "lags": 0}
 
 
 @dataclass(frozen=True)
@@ -49,14 +52,14 @@ _MARKOV = Markov(start=np.ones(1), transitions=np.ones((1, 1)))
 TASKS = {
     task.name: task
     for task in (
-        Task("gmm", _MIXTURE, "numbers", ("family", "successes", "trials", "id"), family="gaussian"),
-        Task("hmm", _MARKOV, "numbers-else-text", ("weights", "noise")),
-        Task("mix", _MIXTURE, "all", ("id",)),
+        Task("gmm", _MIXTURE, "numbers", ("family", "successes", "trials", "formula", "lags"), family="gaussian"),
+        Task("hmm", _MARKOV, "numbers-else-text", ("weights", "noise", "membership")),
+        Task("mix", _MIXTURE, "all", ("lags",)),
         Task(
             "coin",
             _MIXTURE,
             "numbers",
-            ("family", "covariance", "noise", "transform", "id", "time"),
+            ("family", "covariance", "noise", "transform", "time", "formula", "lags"),
             family="binomial",
             tosses=True,
             default_k=2,
@@ -76,6 +79,9 @@ class Specification:
     family: tuple[str, ...] = ()  # NAME or COL[,COL]=NAME
     columns: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    formula: tuple[tuple[tuple[str, ...], Terms], ...] = ()  # the responses and terms of each
+    membership: Terms | None = None
+    lags: int | None = None
     successes: str | None = None
     trials: str | int | None = None
     weights: str | None = None
@@ -129,6 +135,8 @@ class Specification:
                 raise UsageError(message)
         if clash := [name for name in self.exclude if name in self.named]:
             raise UsageError(f"The column {clash[0]!r} is both asked for and excluded.")
+        if clash := [name for name in self.covariates if name in self.named]:
+            raise UsageError(f"The column {clash[0]!r} cannot be both modelled and a covariate.")
         if isinstance(self.init, Fitted):
             self._check_init(self.init.model)
 
@@ -142,9 +150,16 @@ class Specification:
             ),
             (len(bare) > 1, "Only one --family can go without columns. Write the others as COL=NAME."),
             (
-                bare and self.named and None not in self.named.values(),
+                bare and self.named and not {None, self.default_family} & set(self.named.values()),
                 f"--family {''.join(bare)} applies to no column. List those it is for in --columns.",
             ),
+            (self.membership and self.noise, "--membership and --noise cannot go together. Drop one of them."),
+            (self.membership and self.explain, "--explain shows plain weights. Drop it, or --membership."),
+            (
+                self.init and (self.formula or self.membership or self.lags),
+                "The --init model sets the terms. Drop --formula, --membership and --lags.",
+            ),
+            ((self.lags or 0) >= MAX_TERMS, f"--lags {self.lags} is past the limit of {MAX_TERMS} terms."),
             (self.tol == 0 and self.max_iter is None, "--tol 0 never stops by itself. Give --max-iter too."),
             (self.fix and not self.init, "--fix holds parameters at their --init values. Give --init too."),
             (self.successes and not self.trials, "--successes needs --trials: a column, or one number for every row."),
@@ -171,9 +186,27 @@ class Specification:
         return family_named(name) if name else None
 
     @cached_property
+    def responses(self) -> dict[str, Terms]:
+        """The columns that have a formula, each with its terms."""
+        responses: dict[str, Terms] = {}
+        for columns, terms in self.formula:
+            for column in columns:
+                if column in responses:
+                    raise UsageError(f"The column {column!r} is the response of two formulas. Join them into one.")
+                responses[column] = terms
+        return responses
+
+    @cached_property
+    def covariates(self) -> dict[str, Kind]:
+        """Each with how it is to be read. One that any term takes for a factor is one in all."""
+        formulas = [*self.responses.values(), *filter(None, [self.membership])]
+        kinds = [pair for terms in formulas for pair in terms.kinds.items()]
+        return dict([*kinds, *sorted(kinds, key=lambda pair: ["covariate", "number", "date", "symbol"].index(pair[1]))])
+
+    @cached_property
     def named(self) -> dict[str, type[Family] | None]:
         """The columns asked for by name, each with any family of its own."""
-        named: dict[str, type[Family] | None] = dict.fromkeys(self.columns)
+        named: dict[str, type[Family] | None] = dict.fromkeys([*self.responses, *self.columns])
         pairs = [text.rpartition("=")[::2] for text in self.family]
         for columns, family in pairs + [(f'"{self.successes}"', "binomial")] * bool(self.successes):
             for column in names(columns):
@@ -206,6 +239,10 @@ class Specification:
                 raise UsageError(f"{option} contradicts the --init model, which sets columns and families. Drop it.")
 
     @property
+    def unit(self) -> Unit:
+        return "group" if self.task.latent.unit == "row" and self.reading.id else self.task.latent.unit
+
+    @property
     def _tosses(self) -> bool:
         return self.task.tosses and not self.trials
 
@@ -213,41 +250,64 @@ class Specification:
         """The columns to read."""
         shared: dict[str, Any] = {"weights": self.weights, "labels": self.labels}
         if isinstance(self.init, Fitted):
-            return replace(request_for(self.init.model), **shared, label_names=self.init.names, keep_rows=False)
+            return replace(
+                request_for(self.init.model), **shared, label_names=self.init.names, keep_rows=False, unit=self.unit
+            )
         wanted = [Wanted(name, kind_of(family or self.default_family)) for name, family in self.named.items()]
-        given = [Wanted(self.trials, "number")] if isinstance(self.trials, str) else []
-        if given and not wanted:
+        trials: dict[str, Kind] = {self.trials: "number"} if isinstance(self.trials, str) else {}
+        if trials and not wanted:
             raise UsageError("--trials names a column, so name the column of successes too, with --successes.")
         numbers_only = self.default_family is not None and not self.default_family.symbolic
         return Request(
             columns=tuple(wanted),
-            given=tuple(given),
+            given=tuple(Wanted(*each) for each in (self.covariates | trials).items()),
             exclude=self.exclude,
             kind=kind_of(self.default_family),
             default="numbers" if numbers_only else self.task.default_columns,
-            unit=self.task.latent.unit,
+            unit=self.unit,
             tosses=self._tosses,
             **shared,
         )
 
-    def outline(self, columns: Sequence[Column]) -> Model:
+    def outline(self, columns: Sequence[Column], given: Sequence[Column]) -> Model:
         """The model's form for the columns that were read. Its parameters mean nothing yet, unless from --init."""
         if isinstance(self.init, Fitted):
-            return self.init.model
+            return Model(replace(self.init.model.latent, unit=self.unit), self.init.model.blocks)
         settings: dict[str, Any] = {"trials": self.trials, "covariance": None if self.auto else self.covariance}
         if self._tosses:
             *columns, last = columns
             settings["trials"] = last.name
         chosen = list(self.named.values()) if len(self.named) == len(columns) else [None] * len(columns)
-        groups: dict[tuple[type[Family], str], list[Column]] = {}
+        groups: dict[tuple[type[Family], str, Terms | None], list[Column]] = {}
         for column, named in zip(columns, chosen, strict=True):
             family = named or self.default_family or family_named("categorical" if column.symbols else "gaussian")
-            groups.setdefault((family, "" if family.joint else column.name), []).append(column)
-        families = dict.fromkeys(family for family, _ in groups)
+            key = family, "" if family.joint else column.name, self.responses.get(column.name)
+            groups.setdefault(key, []).append(column)
+        families = dict.fromkeys(family for family, *_ in groups)
         for name in "trials", "covariance":
             if getattr(self, name) and not any(name in family.setting_names() for family in families):
                 raise UsageError(f"--{name} does not apply to the {' or '.join(f.name for f in families)} family.")
-        return Model(self.task.latent, tuple(_block(family, group, settings) for (family, _), group in groups.items()))
+        symbols = {column.name: column.symbols for column in (*given, *columns) if column.symbols is not None}
+        blocks = (
+            with_terms(_block(family, group, settings), terms, self.lags or 0, symbols)
+            for (family, _, terms), group in groups.items()
+        )
+        return Model(self._latent(symbols), tuple(blocks))
+
+    def _latent(self, symbols: Levels) -> Latent:
+        if self.membership is None:
+            return replace(self.task.latent, unit=self.unit)
+        logit = Membership.template(Design.of(self.membership, symbols), {"k": 1}, ("k",))
+        return Concomitant(logit=logit, unit=self.unit)
+
+
+def with_terms(family: Family, terms: Terms | None, lags: int, symbols: Levels) -> Family:
+    """A plain family's template, as a regression on any terms and on its own earlier values."""
+    if terms is None and not lags:
+        return family
+    terms = (terms or Terms()).with_lags(family.columns, lags, counts=family.discrete and not family.symbolic)
+    of_lags = {each.source: symbols[each.column] for each in terms.factors if each.column in symbols}
+    return regression(family, Design.of(terms, of_lags))
 
 
 def _block(family: type[Family], group: Sequence[Column], options: Mapping[str, Any]) -> Family:
@@ -310,6 +370,8 @@ def _trials(trials: Any) -> str | int:
 _CONVERTERS: dict[str, Any] = {
     "k": component_range,
     "family": family_options,
+    "formula": lambda texts: tuple(map(parse_formula, texts if isinstance(texts, list | tuple) else [texts])),
+    "membership": lambda text: Terms.parse(text, "--membership"),
     "columns": names,
     "exclude": names,
     "fix": names,

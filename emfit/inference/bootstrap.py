@@ -32,7 +32,7 @@ class Intervals:
 
 
 def intervals(estimate: Estimate, count: int) -> Intervals:
-    model, weights = estimate.model, replicates.chunk_weights(estimate.data)
+    model, weights = estimate.model, replicates.chunk_weights(estimate.data, estimate.model.latent.unit)
     shares = _shares(model, estimate)
 
     def replicate(number: int) -> Dataset:
@@ -125,6 +125,7 @@ def _without_single_draws(figures: Model, estimate: Estimate) -> Model:
     """Probabilities from which the data holds one draw, such as the start of one sequence, are not estimated by it."""
     latent = estimate.model.latent
     gradient = latent.gradient(estimate.model.expect(estimate.data).latent)
-    draws = {name: (value * gradient[name]).sum(axis=-1, keepdims=True) for name, value in latent.parameters.items()}
-    kept = {name: np.where(draws[name] > 1.5, value, np.nan) for name, value in figures.latent.parameters.items()}
+    shares = {n: latent.value(n) for n, each in latent.declared().items() if isinstance(each.constraint, Simplex)}
+    draws = {name: (value * gradient[name]).sum(axis=-1, keepdims=True) for name, value in shares.items()}
+    kept = {name: np.where(draws[name] > 1.5, figures.latent.value(name), np.nan) for name in shares}
     return Model(figures.latent.updated(**kept), figures.blocks)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from emfit.arrays import Bools, Floats
+from emfit.model.linear import OnTerms
 from emfit.model.model import Model
 from emfit.model.parameters import NonNegative, Part, Positive, PositiveDefinite, Probability, Simplex
 
@@ -62,6 +63,8 @@ def _directions(place: int, part: Part, name: str) -> Directions:
         case PositiveDefinite():
             matrices = MatrixMoves.at(value, getattr(getattr(part, "base"), "structure").name)  # noqa: B009
             return Directions(place, name, matrices.tangents, matrices.curvature)
+        case OnTerms() as constraint:
+            return Directions(place, name, constraint.tangents(part.scale(name)))
         case Simplex():
             return Directions(place, name, _exchanges(value))
         case Probability():

@@ -27,7 +27,7 @@ _TIE = 0.02  # statistics are known no better than this
 
 
 def check_simulable(data: Dataset, columns: int) -> None:
-    heaviest = max(replicates.chunk_weights(data).values())
+    heaviest = max(replicates.chunk_weights(data, "row").values())
     if heaviest * columns > MAX_SIMULATED_CELLS:
         raise EmfitError(
             f"--lrt simulates a row for each unit of weight, and weights that add up to {heaviest:,.0f} are past its"

@@ -9,7 +9,7 @@ import numpy as np
 from emfit.arrays import Floats, Ints
 from emfit.inference.estimate import Estimate
 from emfit.model.cells import Cells
-from emfit.model.chunks import UNLABELLED, Chunk, Dataset
+from emfit.model.chunks import UNLABELLED, Chunk, Dataset, each_chunk
 from emfit.model.families.base import rounding
 from emfit.model.latent.base import Latent
 from emfit.model.model import Model
@@ -17,29 +17,28 @@ from emfit.model.model import Model
 Seed = tuple[int, ...]
 
 
-def chunk_weights(data: Dataset) -> dict[int, float]:
-    """The total weight of each chunk, by its offset."""
-    return dict(pair for shard in data.collect(_weights) for pair in shard)
-
-
-def _weights(chunks: Sequence[Chunk]) -> list[tuple[int, float]]:
-    return [(chunk.offset, float(chunk.counts.sum())) for chunk in chunks]
+def chunk_weights(data: Dataset, unit: str) -> dict[int, float]:
+    """The total weight of each chunk's rows or groups, by its offset."""
+    return dict(
+        each_chunk(data, lambda c: (c.offset, float(c.counts[c.starts if unit == "group" else slice(None)].sum())))
+    )
 
 
 def resampled(estimate: Estimate, weights: dict[int, float], seed: Seed) -> Dataset:
-    """As many rows as there are, drawn with replacement. A row of weight 3 is three rows to draw from."""
-    totals = np.array(list(weights.values()))
+    """As many rows or groups as there are, drawn with replacement. A row of weight 3 is three rows to draw from."""
+    totals, grouped = np.array(list(weights.values())), estimate.model.latent.unit == "group"
     draws = np.random.default_rng(seed).multinomial(max(round(totals.sum()), 1), totals / totals.sum())
-    return estimate.varied(partial(_reweighted, dict(zip(weights, draws.tolist(), strict=True)), seed))
+    return estimate.varied(partial(_reweighted, dict(zip(weights, draws.tolist(), strict=True)), seed, grouped))
 
 
-def _reweighted(draws: dict[int, Floats | None], seed: Seed, chunk: Chunk) -> Chunk:
+def _reweighted(draws: dict[int, int], seed: Seed, grouped: bool, chunk: Chunk) -> Chunk:
     rng, count = np.random.default_rng([*seed, chunk.offset, 1]), draws[chunk.offset]
+    weights = chunk.counts[chunk.starts] if grouped else chunk.counts
     if chunk.weights is None or not count:
-        times = np.bincount(rng.integers(chunk.entries, size=count), minlength=chunk.entries)
+        times = np.bincount(rng.integers(len(weights), size=count), minlength=len(weights))
     else:
-        times = rng.multinomial(count, chunk.weights / chunk.weights.sum())
-    return replace(chunk, weights=times.astype(float))
+        times = rng.multinomial(count, weights / weights.sum())
+    return replace(chunk, weights=(np.repeat(times, chunk.lengths) if grouped else times).astype(float))
 
 
 @dataclass(frozen=True)
@@ -88,12 +87,13 @@ class _Simulation:
 
     def __call__(self, chunk: Chunk) -> Chunk:
         latent, rng = self.model.latent, _generator(self.seed, chunk)
-        rows = chunk.window(0, chunk.rows) if latent.unit == "sequence" else _written_out(chunk)
+        rows = chunk.window(0, chunk.rows) if latent.unit == "sequence" else _written_out(chunk, latent.unit == "group")
         if not rows.entries:  # all its weights are 0
             return replace(chunk, weights=np.zeros(chunk.entries))
         components, _ = latent.draw(rows, rng, self.previous.get(chunk.offset))
         labels = None if rows.labels is None else np.where(rows.labels == UNLABELLED, UNLABELLED, components)
-        return replace(rows, values=self._values(rows, components, rng), labels=labels).merged()
+        drawn = replace(rows, values=self._values(rows, components, rng), labels=labels)
+        return drawn if latent.unit == "group" else drawn.merged()
 
     def _values(self, rows: Chunk, components: Ints, rng: np.random.Generator) -> Floats:
         values = self.model.simulate(rows, components, rng)
@@ -105,7 +105,8 @@ class _Simulation:
         return np.where(np.isnan(rows.values), np.nan, values)
 
 
-def _written_out(chunk: Chunk) -> Chunk:
-    """Each entry as many times as it weighs. Fractions carry over to the next."""
-    times = np.diff(np.round(np.cumsum(chunk.counts)), prepend=0).astype(int)
-    return replace(chunk.pick(np.repeat(np.arange(chunk.entries), times)), weights=None, offset=chunk.offset)
+def _written_out(chunk: Chunk, grouped: bool) -> Chunk:
+    """Each entry or group as many times as it weighs. Fractions carry over to the next."""
+    weights = chunk.counts[chunk.starts] if grouped else chunk.counts
+    copies = np.repeat(np.arange(len(weights)), np.diff(np.round(np.cumsum(weights)), prepend=0).astype(int))
+    return replace(chunk.groups(copies) if grouped else chunk.pick(copies), weights=None, offset=chunk.offset)

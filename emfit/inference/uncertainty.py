@@ -12,7 +12,9 @@ from emfit.arrays import Bools, Floats
 from emfit.errors import Notice
 from emfit.inference import bootstrap, information
 from emfit.inference.estimate import Estimate, withheld
+from emfit.model.linear import OnTerms
 from emfit.model.model import Model
+from emfit.model.parameters import Part
 
 _log = logging.getLogger("emfit")
 
@@ -50,12 +52,18 @@ def _identifiable(notices: list[Notice], what: str) -> bool:
 def _vetted(figures: Model, estimate: Estimate, what: str) -> Model:
     if not estimate.best.sound:
         figures = _without_components(figures, estimate.best.collapsed)
-    lacking = (name for part in figures.parts for name in part.free if np.isnan(part.value(name)).any())
+    lacking = (name for part in figures.parts for name in part.free if _incomplete(part, name))
     if names := ", ".join(dict.fromkeys(lacking)):
         _log.info("No %s for entries of %s: at a boundary, or not determined by the data.", what, names)
     if fixed := sorted({name for part in figures.parts for name in part.declared() if name in part.fixed}):
         _log.info("No %s for %s: fixed.", what, ", ".join(fixed))
     return figures
+
+
+def _incomplete(figures: Part, name: str) -> bool:
+    """The zeros that other outcomes are compared with are no estimates, and so lack nothing."""
+    unknown, constraint = np.isnan(figures.value(name)), figures.declared()[name].constraint
+    return bool((unknown[constraint.estimated] if isinstance(constraint, OnTerms) else unknown).any())
 
 
 def _losses(used: int, count: int, noun: str) -> list[Notice]:

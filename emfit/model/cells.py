@@ -40,10 +40,10 @@ class Cells:
         """Where a part keeps what it works out from the cells alone."""
         return {}
 
-    def at(self, predictor: Floats) -> "Cells":
+    def at(self, design: Floats, predictor: Floats) -> "Cells":
         """The same cells, and what is known of them, with a location for each row."""
         located = Cells(self.values)
-        vars(located).update(vars(self), missing=self.missing, gaps=self.gaps, predictor=predictor)
+        vars(located).update(vars(self), missing=self.missing, gaps=self.gaps, design=design, predictor=predictor)
         vars(located).pop("observed", None)
         return located
 

@@ -93,6 +93,18 @@ class Chunk:
         labels = None if self.labels is None else self.labels[entries]
         return Chunk(self.columns, np.ascontiguousarray(self.values[:, entries]), weights, labels)
 
+    @property
+    def lengths(self) -> Ints:
+        """The rows in each group."""
+        return np.diff(self.starts, append=self.rows)
+
+    def groups(self, chosen: Ints) -> "Chunk":
+        """Some of the groups, whole."""
+        lengths = self.lengths[chosen]
+        starts = np.cumsum(lengths) - lengths
+        rows = np.repeat(self.starts[chosen] - starts, lengths) + np.arange(lengths.sum())
+        return replace(self.pick(rows), starts=starts)
+
     def window(self, first: int, stop: int) -> "Chunk":
         """The rows from `first` up to `stop`, unweighted, in their sequences."""
         rows = self.pick(slice(first, stop) if self.index is None else self.index[first:stop])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -13,8 +13,10 @@ from emfit.em import Point
 from emfit.model.chunks import UNLABELLED, Chunk, Dataset
 from emfit.model.families.base.family import Family
 from emfit.model.latent.base import Latent
+from emfit.model.linear import Design, Linear
 from emfit.model.parameters import Part
 from emfit.model.statistics import Statistics, Sums, total
+from emfit.model.terms import lag_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +44,42 @@ class Model:
 
     @property
     def given(self) -> tuple[str, ...]:
-        """The other columns that it is conditional on."""
+        """The other columns of the input that it is conditional on."""
         return tuple(name for name in self.variables if name not in self.columns)
 
     @property
     def variables(self) -> tuple[str, ...]:
-        """The modelled and the given columns, block by block."""
-        named = (name for block in self.blocks for name in (*block.columns, *block.given))
-        return tuple(dict.fromkeys([*named, *self.latent.given]))
+        """The modelled and the given columns of the input, block by block."""
+        named = [*(name for block in self.blocks for name in (*block.columns, *block.given)), *self.latent.given]
+        return tuple(name for name in dict.fromkeys(named) if name not in self.earlier)
+
+    @property
+    def designs(self) -> list[Design]:
+        return [each.design for part in self.parts for each in part.walk() if isinstance(each, Linear)]
+
+    @cached_property
+    def earlier(self) -> dict[str, tuple[str, int]]:
+        """The chunks' columns that are lags, each with the column that it is a lag of, and by how many steps."""
+        factors = (factor for design in self.designs for factor in design.formula.factors)
+        return {factor.source: (factor.column, factor.lag) for factor in factors if factor.lag}
+
+    @property
+    def lags(self) -> int:
+        return max((steps for _, steps in self.earlier.values()), default=0)
+
+    @property
+    def lagged(self) -> tuple[str, ...]:
+        """The columns that have lags."""
+        return tuple(dict.fromkeys(column for column, _ in self.earlier.values()))
+
+    @property
+    def format_version(self) -> int:
+        """The first of the model file's that can hold it."""
+        return (
+            max(each.format_version for part in self.parts for each in part.walk())
+            if self.latent.unit != "group"
+            else 2
+        )
 
     @property
     def width(self) -> int:
@@ -112,7 +142,8 @@ class Model:
 
     def calibrated(self, sample: Chunk) -> "Model":
         """With what fitting needs to know of the data."""
-        return Model(self.latent, tuple(block.calibrated(block.cells(sample), sample.counts) for block in self.blocks))
+        blocks = tuple(block.calibrated(block.cells(sample), sample.counts) for block in self.blocks)
+        return Model(self.latent.calibrated(sample), blocks)
 
     # As a vector, for acceleration
 
@@ -175,6 +206,21 @@ class Model:
 
     def simulate(self, rows: Chunk, components: Ints, rng: np.random.Generator) -> Floats:
         """The values of a chunk, with the modelled ones drawn from each row's component and the given ones kept."""
+        if not self.lags:
+            return self._drawn(rows, components, rng)
+        # Step by step, and all sequences at once. Each goes on from the lags in its first row.
+        values, firsts = rows.values.copy(), np.union1d([0], rows.starts)
+        lengths = np.diff(firsts, append=rows.rows)
+        pairs = [(lag_name(c, n + 1), lag_name(c, n)) for c in self.lagged for n in range(self.lags)]
+        later, sooner = (rows.slots(names) for names in zip(*pairs, strict=True))
+        for step in range(lengths.max()):
+            now = firsts[lengths > step] + step
+            if step:
+                values[np.c_[later], now] = values[np.c_[sooner], now - 1]
+            values[:, now] = self._drawn(Chunk(rows.columns, values[:, now]), components[now], rng)
+        return values
+
+    def _drawn(self, rows: Chunk, components: Ints, rng: np.random.Generator) -> Floats:
         values, noise = rows.values.copy(), components < 0
         for block in self.blocks:
             drawn = block.predictive(block.cells(rows)).draw(np.maximum(components, 0), rng)

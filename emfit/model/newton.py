@@ -45,13 +45,13 @@ def scoring(
 def step(score: Floats, information: Floats, free: Bools, shared: Bools | None = None, bounded: bool = True) -> Floats:
     """Newton's step (..., k, q) in the `free` coordinates, of which all components take the `shared` ones as one."""
     own = free if shared is None else free & ~shared
-    inverse = _inverse(information, own)
-    change = (inverse @ score[..., None])[..., 0]
+    alone = inverse(information, own)
+    change = (alone @ score[..., None])[..., 0]
     tied = shared is not None and shared.any()
     if tied:
         # The others follow the shared coordinates, which leaves a small system for those alone.
-        follow = np.eye(score.shape[-1]) - inverse @ information
-        joint = _inverse((information @ follow).sum(axis=-3, keepdims=True), free & ~own)
+        follow = np.eye(score.shape[-1]) - alone @ information
+        joint = inverse((information @ follow).sum(axis=-3, keepdims=True), free & ~own)
         change += (follow @ joint @ (follow.mT @ score[..., None]).sum(axis=-3, keepdims=True))[..., 0]
     if not bounded:
         return change
@@ -59,7 +59,7 @@ def step(score: Floats, information: Floats, free: Bools, shared: Bools | None =
     return np.asarray(change / np.maximum(length / _LONGEST_STEP, 1.0))
 
 
-def _inverse(information: Floats, among: Bools) -> Floats:
+def inverse(information: Floats, among: Bools) -> Floats:
     """Of the block for some coordinates, with every curvature made positive so that a step goes uphill."""
     block = among[..., None] & among[..., None, :]
     curvatures, axes = np.linalg.eigh(np.where(block & np.isfinite(information), information, 0.0))

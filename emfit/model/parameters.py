@@ -3,10 +3,10 @@
 Any parameter may have leading axes beyond the declared ones. They hold a batch of models, which are fitted together.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cache
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -28,6 +28,10 @@ class Constraint:
     def constrain(self, coordinates: Floats) -> Floats:
         return coordinates
 
+    def moved(self, value: Floats, move: Floats | float, scale: Floats | float) -> Floats:
+        """For a Newton step: on an axis that has no ends, and on which 1 is a large move."""
+        return self.constrain(value + move * scale)
+
     def loosened(self, value: Floats, amount: float) -> Floats:
         """Moved a little off any boundary, from which EM returns only slowly."""
         return value
@@ -48,6 +52,9 @@ class Positive(Constraint):
     def constrain(self, coordinates: Floats) -> Floats:
         return np.exp(np.clip(coordinates, -300, 300))
 
+    def moved(self, value: Floats, move: Floats | float, scale: Floats | float) -> Floats:
+        return value * np.exp(move)
+
     def problem(self, value: Floats) -> str | None:
         return None if (value > 0).all() else "must be above 0"
 
@@ -63,6 +70,9 @@ class NonNegative(Constraint):
     def constrain(self, coordinates: Floats) -> Floats:
         return np.maximum(coordinates**2, TINY)
 
+    def moved(self, value: Floats, move: Floats | float, scale: Floats | float) -> Floats:
+        return np.maximum(value * np.exp(move), TINY)
+
     def problem(self, value: Floats) -> str | None:
         return None if (value >= 0).all() else "must not be negative"
 
@@ -73,6 +83,9 @@ class Probability(Constraint):
 
     def constrain(self, coordinates: Floats) -> Floats:
         return self.inside(np.sin(coordinates) ** 2)
+
+    def moved(self, value: Floats, move: Floats | float, scale: Floats | float) -> Floats:
+        return self.inside(value / (value + (1 - value) * np.exp(-move)))
 
     def inside(self, value: Floats) -> Floats:
         """Kept off 0 and 1, from which EM could never return."""
@@ -190,6 +203,8 @@ class Part:
     A part may hold others. Their parameters and its own share one flat set of names, as in the model file.
     """
 
+    format_version: ClassVar[int] = 1  # the first of the model file's that can hold it
+
     fixed: frozenset[str] = frozenset()  # parameters that the M-step holds
 
     @classmethod
@@ -211,8 +226,18 @@ class Part:
         """Whether its M-step is sure not to lower the likelihood. A Newton step may overshoot."""
         return all(part.exact for part in self.parts.values())
 
+    def walk(self) -> Iterator["Part"]:
+        """Itself, and every part within it."""
+        yield self
+        for part in self.parts.values():
+            yield from part.walk()
+
+    def own(self) -> dict[str, Parameter]:
+        """Its parameters, without those of the parts that it holds."""
+        return _fields(type(self), "parameter")
+
     def declared(self) -> dict[str, Parameter]:
-        own: dict[str, Parameter] = _fields(type(self), "parameter")
+        own = self.own()
         for part in self.parts.values():
             own = part.declared() | own
         return own
@@ -287,6 +312,10 @@ class Part:
         """For --explain: those of one model's updates that are a ratio of sums."""
         return {}
 
+    def separation(self, sums: Sums) -> list[str]:
+        """For one model: the terms whose coefficients have no finite best value."""
+        return []
+
     def loosened(self, amount: float) -> Self:
         declared = self.declared()
         return self.updated(**{n: declared[n].constraint.loosened(v, amount) for n, v in self.parameters.items()})
@@ -311,7 +340,7 @@ class Part:
     def components(self, order: Ints) -> Self:
         """These components, in this order."""
         values: dict[str, Any] = {}
-        for name, declared in _fields(type(self), "parameter").items():
+        for name, declared in self.own().items():
             values[name] = along_components(getattr(self, name), declared.axes, order)
         return replace(self.within(lambda part: part.components(order)), **values)
 

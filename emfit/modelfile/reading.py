@@ -3,7 +3,8 @@
 import json
 import os
 import sys
-from dataclasses import MISSING, fields
+from collections.abc import Mapping
+from dataclasses import MISSING, fields, replace
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -13,14 +14,17 @@ from emfit.arrays import Floats
 from emfit.data import Reading
 from emfit.data.limits import COLUMNS, SYMBOLS
 from emfit.errors import EmfitError, Notice, UsageError, suggestion
-from emfit.limits import MAX_COMPONENTS
+from emfit.limits import MAX_COMPONENTS, MAX_TERMS
 from emfit.model.families import NAMES, family_named
 from emfit.model.families.base.family import Family
+from emfit.model.families.base.regression import regression
 from emfit.model.latent.base import Latent, Uniform
 from emfit.model.latent.markov import Markov
-from emfit.model.latent.mixture import Mixture
+from emfit.model.latent.mixture import Concomitant, Membership, Mixture
+from emfit.model.linear import Design, Linear
 from emfit.model.model import Model
 from emfit.model.parameters import POSITIVE, SIMPLEX, Constraint, Part, Simplex, placeholders
+from emfit.model.terms import Term, Terms, term_named
 from emfit.modelfile.fit_section import well_formed
 from emfit.modelfile.fitted import FORMAT, FORMAT_VERSION, Fitted
 from emfit.modelfile.strict_json import Node, dumps, loads
@@ -28,6 +32,7 @@ from emfit.modelfile.strict_json import Node, dumps, loads
 MAX_BYTES = 1 << 30
 _ROUNDING = 2e-3  # probabilities that miss a sum of 1 by no more than this were rounded by hand, and are rescaled
 P = TypeVar("P", bound=Part)
+L = TypeVar("L", bound=Linear)
 _LATENTS: dict[str, type[Latent]] = {latent.name: latent for latent in (Mixture, Markov)}
 
 
@@ -87,11 +92,16 @@ def from_dict(document: Any, name: str = "the model") -> Fitted:
     k = root["k"].whole(1, MAX_COMPONENTS)
     with np.errstate(all="ignore"):
         model = Model(_latent(root, k), tuple(_block(block, k) for block in root["emissions"].items(1, COLUMNS)))
+    remembered = _input(root["input"]) if "input" in root else {}
+    if model.latent.unit == "row" and remembered.get("id"):
+        model = Model(replace(model.latent, unit="group"), model.blocks)
+    if model.lags and model.latent.unit != "sequence":
+        root["emissions"].refuse("has lags, which apply only to a hidden Markov model")
     _check_columns(root["emissions"], model)
     _check_noise(root, model)
     return Fitted(
         model,
-        input=_input(root["input"]) if "input" in root else {},
+        input=remembered,
         names=tuple(each.text() for each in root["names"].items(k, k)) if "names" in root else None,
         report=well_formed(document.get("fit"), model),
         warnings=tuple(map(_notice, root["warnings"].items())) if "warnings" in root else (),
@@ -107,6 +117,10 @@ def _check_format(root: Node) -> None:
 
 def _latent(root: Node, k: int) -> Latent:
     kind = _LATENTS[_choice(root["model"], list(_LATENTS))]
+    if kind is Mixture and "membership" in root:
+        if "noise" in root:
+            root["noise"].refuse("cannot go with membership. Remove it")
+        return Concomitant(logit=linear(root["membership"], Membership, {"k": k}, ("k",)))
     if "noise" not in root:
         return _filled(root, kind(**placeholders(kind, {"k": k})))
     if kind is not Mixture:
@@ -130,12 +144,58 @@ def _block(node: Node, k: int) -> Family:
         for name in family.setting_names()
         if name in node or name in listed
     }
-    block = _filled(node, family.template(columns, k, **settings))
+    block = family.template(columns, k, **settings)
+    if "terms" in node:
+        if family.location is None:
+            node["terms"].refuse(f"does not apply to the {family.name} family. Remove it")
+        block = regression(block, _design(node, block))
+    block = _filled(node, block)
     if problem := block.problem():
         raise EmfitError(f"{node.file}: {node.path}.{problem.removesuffix('.')}{'.' * (not problem.endswith('?'))}")
     if refusal := block.refusal(k, np.inf):
         raise EmfitError(f"{node.file}: {node.path}: {refusal}")
     return block
+
+
+def linear(node: Node, kind: type[L], lengths: Mapping[str, int], axes: tuple[str, ...]) -> L:
+    """A latent structure's logit."""
+    template = kind.template(_design(node), lengths, axes)
+    value = node["coefficients"].array({**lengths, "terms": len(template.design.terms)}, (*axes, "terms"))
+    return template.assigned(**{kind.key: _constrained(node["coefficients"], value, template.constraint)})
+
+
+def _design(node: Node, family: Family | None = None) -> Design:
+    """The terms of a family's block, or of a latent structure, which has no lags, offset or shared terms."""
+    given = node["levels"].mapping() if "levels" in node else {}
+    levels = {name: tuple(each.text() for each in node["levels"][name].items(1, SYMBOLS)) for name in given}
+    first, *terms = (_term(each, levels, family) for each in node["terms"].items(1, MAX_TERMS))
+    if first or not all(terms) or len(set(terms)) < len(terms):
+        node["terms"].refuse('must begin with "intercept", and name no term twice')
+    shared = {_term(each, levels, family) for each in node["shared"].items()} if family and "shared" in node else set()
+    if not shared <= set(terms):
+        node["shared"].refuse("must list some of the terms, and not the intercept")
+    offset = _term(node["offset"], levels, family) if family and "offset" in node else ()
+    averages = node["averages"].array({"terms": 1 + len(terms)}, ("terms",)) if "averages" in node else None
+    formula = Terms(tuple(terms), frozenset(shared), offset)
+    return Design(formula, levels, None if averages is None else np.append(averages[1:], 0.0))
+
+
+def _term(node: Node, levels: Mapping[str, tuple[str, ...]], family: Family | None) -> Term:
+    if (term := term_named(node.text())) is None:
+        node.refuse(f"is {node.shown}, which is no term")
+    for factor in term:
+        if (
+            (factor.argument not in levels.get(factor.source, ()))
+            if factor.function == "level"
+            else factor.source in levels
+        ):
+            node.refuse(f"is {node.shown}, which does not agree with the levels of {factor.source!r} under levels")
+        if (factor.column in (family.columns if family else ())) != (
+            0 < factor.lag < MAX_TERMS
+        ) or factor.lag >= MAX_TERMS:
+            node.refuse(f"is {node.shown}: a block's own columns, and only those, enter as lags")
+    counts = family is not None and family.discrete and not family.symbolic
+    return tuple(replace(each, function="log1p") if counts and each.lag else each for each in term)
 
 
 def _frozen(value: Any) -> Any:

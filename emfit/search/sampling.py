@@ -11,7 +11,15 @@ import numpy as np
 from emfit.arrays import Floats
 from emfit.model.chunks import Chunk, Dataset, join
 from emfit.model.model import Model
-from emfit.search.tuning import SAMPLE_ROWS, SAMPLE_STEPS, SHORT_STRETCH, STRETCHES, WORST_ROWS, WORST_STRETCHES
+from emfit.search.tuning import (
+    GROUP_STRETCHES,
+    SAMPLE_ROWS,
+    SAMPLE_STEPS,
+    SHORT_STRETCH,
+    STRETCHES,
+    WORST_ROWS,
+    WORST_STRETCHES,
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ class Sampler:
 
     @property
     def base_size(self) -> int:
-        return SAMPLE_STEPS if self.unit == "sequence" else SAMPLE_ROWS
+        return SAMPLE_ROWS if self.unit == "row" else SAMPLE_STEPS
 
     @property
     def row_weight(self) -> float:
@@ -44,7 +52,7 @@ class Sampler:
         """About `size` rows, or everything if there are not twice as many."""
         size = size or self.base_size
         if size not in self._drawn:
-            self._drawn[size] = self._stretches(size) if self.unit == "sequence" else self._rows(size)
+            self._drawn[size] = self._rows(size) if self.unit == "row" else self._stretches(size)
         return self._drawn[size]
 
     def _rows(self, size: int) -> Sample:
@@ -55,18 +63,23 @@ class Sampler:
 
     def _stretches(self, size: int) -> Sample:
         if self.rows <= 2 * size and self.chunks == 1:
-            return Sample(next(chunk for shard in self.data.collect(list) for chunk in shard), whole=True)
-        length = size // STRETCHES
-        stride = max(length, int(self.rows) // STRETCHES)
+            return Sample(next(chunk for shard in self.data.collect(list) for chunk in shard), True, self.row_weight)
+        count = STRETCHES if self.unit == "sequence" else GROUP_STRETCHES
+        length = size // count
+        stride = max(length, int(self.rows) // count)
         shards = self.data.collect(partial(_draw_stretches, length, stride))
-        return Sample(join([stretch for shard in shards for stretch in shard]).merged(), whole=False)
+        return self._joined([stretch for shard in shards for stretch in shard])
+
+    def _joined(self, stretches: Sequence[Chunk]) -> Sample:
+        """Part of a sequence or of a group is a shorter one."""
+        return Sample(join(stretches).merged() if self.unit == "sequence" else join(stretches), whole=False)
 
     def enriched(self, sample: Sample, model: Model) -> Sample:
         """A sample together with the rows of all the data that a model explains worst, where a rare cluster hides."""
-        if self.unit == "sequence":
+        if self.unit != "row":
             found = (scored for shard in self.data.collect(partial(_worst_stretches, model)) for scored in shard)
             stretches = [stretch for _, stretch in nsmallest(WORST_STRETCHES, found, key=itemgetter(0))]
-            return Sample(join([sample.chunk.window(0, sample.chunk.rows), *stretches]).merged(), whole=False)
+            return self._joined([sample.chunk.window(0, sample.chunk.rows), *stretches])
         scores, worst = _lowest(self.data.collect(partial(_worst_rows, model)))
         ordinary = next(model.latent.row_scores(model, [sample.chunk])) > scores.max()
         return Sample(join([sample.chunk.pick(np.flatnonzero(ordinary)), worst]), False, self.row_weight)

@@ -1,15 +1,16 @@
 """Restarts and moves. Each is a guessed k × rows table of responsibilities, so the same ones serve every family."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from emfit.arrays import Floats, Ints, softmax
+from emfit.arrays import Floats, Ints, ratio, softmax
 from emfit.model.chunks import UNLABELLED, Chunk
 from emfit.model.families.base.family import Family
 from emfit.model.model import Model, stack
-from emfit.search.tuning import SOFTNESS
+from emfit.search.tuning import NEWTON_STEPS, SOFTNESS
 
 
 class Space:
@@ -17,9 +18,12 @@ class Space:
 
     def __init__(self, model: Model, sample: Chunk) -> None:
         self.sequential = model.latent.unit == "sequence"
-        self.chunk = sample.window(0, sample.rows) if self.sequential else sample.pick(slice(None))
+        self.chunk = sample.window(0, sample.rows) if self.sequential else replace(sample, index=None)
         self.weights, self.n = self.chunk.counts, self.chunk.entries
         features = np.vstack([block.features(block.cells(self.chunk)) for block in model.blocks])
+        if model.latent.unit == "group":  # the rows of a group go together, so each stands at the group's mean
+            sums, seen = np.add.reduceat([np.nan_to_num(features), np.isfinite(features)], sample.starts, axis=-1)
+            features = np.repeat(ratio(sums, seen, np.nan), sample.lengths, axis=-1)
         self.standard = np.array([_standardised(feature) for feature in features])
 
     @cached_property
@@ -106,7 +110,9 @@ def models_from(template: Model, space: Space, tables: Sequence[Floats], rng: np
 
 
 def _m_step(block: Family, chunk: Chunk, guesses: Floats) -> Family:
-    return block.maximize(block.statistics(block.cells(chunk), guesses * chunk.counts))
+    for _ in range(1 if block.exact else NEWTON_STEPS):
+        block = block.maximize(block.statistics(block.cells(chunk), guesses * chunk.counts))
+    return block
 
 
 def _table(groups: Ints, k: int) -> Floats:

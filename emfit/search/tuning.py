@@ -11,6 +11,7 @@ GUESS_CELLS = 1 << 19  # in the guesses that are held at once, which bounds thei
 
 # Starts
 SOFTNESS = 0.05  # a discrete family must not start at a probability or rate of 0, which EM never leaves
+NEWTON_STEPS = 3  # on a guess, for a family without an exact M-step: enough to set the components apart
 LARGEST_ROUND = 32  # of restarts; progress is reported, and the best kept, between rounds
 
 # The race. A stage is a number of accelerated iterations, and the share of the entrants that runs them.
@@ -33,6 +34,7 @@ CONVINCING_VOTES = 6  # a better optimum that is as easy to reach would have bee
 # Large data
 SAMPLE_ROWS, SAMPLE_STEPS = 1 << 13, 1 << 15  # neighbouring steps say much the same, so it takes more of them
 STRETCHES = 16  # in a sample of sequences: enough to meet each regime, and long enough to show its stays
+GROUP_STRETCHES = 128  # in a sample of groups, which need not be long, and may be sorted
 WIDER = 8  # times the first sample, where restarts disagreed on that
 SAMPLING_NOISE = 2.0  # a smaller gain on a sample says nothing of all the data
 FINALISTS = 3  # that are compared on all the rows

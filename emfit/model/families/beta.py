@@ -1,7 +1,7 @@
 """Proportions."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy.special import digamma, expit, zeta
@@ -11,35 +11,69 @@ from emfit.model.cells import Cells
 from emfit.model.families.base.continuous import Continuous
 from emfit.model.families.base.special import digamma_gap, excess, gamma_constant
 from emfit.model.newton import root
-from emfit.model.parameters import POSITIVE, parameter
+from emfit.model.parameters import POSITIVE, PROBABILITY, parameter
 from emfit.model.statistics import Sums
 
 _MOST_STEPS = 100
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Beta(Continuous):
+class _Proportions(Continuous):
+    """The distribution, in whichever parameters give its `alphas` and `betas`."""
+
     name = "beta"
     support = "numbers between 0 and 1, and neither 0 nor 1 itself"
+    location, link = "means", "logit"
     ends = (0.0, 1.0)
     most_concentrated = 1e12
 
-    alphas: Floats = parameter(POSITIVE)
-    betas: Floats = parameter(POSITIVE)
+    if TYPE_CHECKING:
+        alphas: Floats = field(init=False)
+        betas: Floats = field(init=False)
 
     @staticmethod
     def allows(x: Floats) -> Bools:
         return (x > 0) & (x < 1)
-
-    @classmethod
-    def rough(cls, x: Floats, weights: Floats) -> dict[str, float]:
-        return {"alphas": np.average(x, weights=weights), "betas": np.average(1 - x, weights=weights)}
 
     def log_pdf(self, x: Floats) -> Floats:
         a, b, total = self.alphas, self.betas, self.concentration
         constant = gamma_constant(a) + gamma_constant(b) - gamma_constant(total)
         misfit = a * excess(x * (total / a)) + b * excess((1 - x) * (total / b))
         return np.asarray(constant - misfit - np.log(x * (1 - x)))
+
+    @property
+    def peaks(self) -> Floats:
+        """Where the mean log odds lies. The M-step matches that to the data's even when held at the floor."""
+        return np.asarray(expit(digamma(self.alphas) - digamma(self.betas)))
+
+    @property
+    def mean(self) -> Floats:
+        return self.alphas / self.concentration
+
+    @property
+    def concentration(self) -> Floats:
+        return self.alphas + self.betas
+
+    def straightened(self, x: Floats) -> Floats:
+        return 2 * np.arcsin(np.sqrt(x))
+
+    def stretch(self, x: Floats) -> Floats:
+        return np.sqrt(x * np.maximum(1 - x, np.finfo(float).epsneg))
+
+    def distribution(self) -> Any:
+        from scipy import stats
+
+        return stats.beta(self.alphas, self.betas)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Beta(_Proportions):
+    alphas: Floats = parameter(POSITIVE)
+    betas: Floats = parameter(POSITIVE)
+
+    @classmethod
+    def rough(cls, x: Floats, weights: Floats) -> dict[str, float]:
+        return {"alphas": np.average(x, weights=weights), "betas": np.average(1 - x, weights=weights)}
 
     def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
         x = cells.values[0]
@@ -74,29 +108,33 @@ class Beta(Continuous):
         over = 1.0 if self.fixed else self.overshoot
         return self.updated(alphas=self.alphas / over, betas=self.betas / over)
 
-    @property
-    def peaks(self) -> Floats:
-        """Where the mean log odds lies. The M-step matches that to the data's even when held at the floor."""
-        return np.asarray(expit(digamma(self.alphas) - digamma(self.betas)))
+    def for_formula(self) -> "ByMean":
+        return ByMean(columns=self.columns, means=self.mean, precisions=self.concentration)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ByMean(_Proportions):
+    """Under a formula the mean moves, and the precision α + β stays."""
+
+    means: Floats = parameter(PROBABILITY)
+    precisions: Floats = parameter(POSITIVE)
+
+    def __post_init__(self) -> None:
+        vars(self).update(alphas=self.means * self.precisions, betas=(1 - self.means) * self.precisions)
+
+    @classmethod
+    def rough(cls, x: Floats, weights: Floats) -> dict[str, float]:
+        return {"means": np.average(x, weights=weights), "precisions": 2.0}
 
     @property
-    def mean(self) -> Floats:
-        return self.alphas / self.concentration
+    def predictor(self) -> Floats:
+        return np.log(self.alphas / self.betas)
 
-    @property
-    def concentration(self) -> Floats:
-        return self.alphas + self.betas
+    def located(self, predictor: Floats) -> Self:
+        return self.assigned(means=PROBABILITY.inside(expit(predictor)))
 
-    def straightened(self, x: Floats) -> Floats:
-        return 2 * np.arcsin(np.sqrt(x))
-
-    def stretch(self, x: Floats) -> Floats:
-        return np.sqrt(x * np.maximum(1 - x, np.finfo(float).epsneg))
-
-    def distribution(self) -> Any:
-        from scipy import stats
-
-        return stats.beta(self.alphas, self.betas)
+    def clamped(self) -> Self:
+        return self.updated(precisions=self.precisions / self.overshoot)
 
 
 def _mean_log(a: Floats, b: Floats) -> Floats:

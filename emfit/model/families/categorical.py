@@ -70,6 +70,13 @@ class Categorical(Family):
     def outcomes(self) -> float:
         return len(self.symbols)
 
+    @property
+    def predictor(self) -> Floats:
+        return np.asarray(log(self.probabilities / self.probabilities[..., :1]))
+
+    def located(self, predictor: Floats) -> Self:
+        return self.assigned(probabilities=softmax(predictor[..., None])[0][..., 0])
+
     def predictive(self, cells: Cells | None = None) -> Predictive:
         by_row = None if cells is None else cells.predictor
         return Symbolic(self.probabilities[..., None] if by_row is None else softmax(by_row)[0])

@@ -75,6 +75,32 @@ class Gaussian(Elliptical):
         log_likelihood, *sums = self._unbatched(*batched)
         return log_likelihood, sums[0], tuple(sums)
 
+    def fused_regression_pass(
+        self, cells: Cells, terms: Floats, offset: Floats, slopes: Floats, weights: Floats | None, log_weights: Floats
+    ) -> tuple[Floats, Floats, Sums] | None:
+        """A regression is a joint Gaussian whose terms are standard normal in every component, and so cancel."""
+        (*shape, d, p), n = slopes.shape, terms.shape[1]
+        if (p + d) * n * self.k < _COMPILED_FROM or not kernels.vectorized():
+            return None
+        from emfit.kernels.gaussian import mixture_pass
+
+        if (kept := cells.derived.get("joint", [None]))[0] is not terms:
+            kept = cells.derived["joint"] = terms, np.vstack([terms[1:], cells.values - offset])
+        residual = np.concatenate([-slopes[..., 1:], np.broadcast_to(np.eye(d), (*shape, d, d))], axis=-1)
+        unit = np.broadcast_to(np.eye(p - 1, p - 1 + d), (*shape, p - 1, p - 1 + d))
+        whiteners = np.concatenate([unit, self.whitening.whiteners @ residual], axis=-2)
+        means = np.concatenate([np.zeros((*shape, p - 1)), slopes[..., 0]], axis=-1)
+        batched = map(self._as_batch, (log_weights, means, whiteners))
+        found = mixture_pass(kept[1], weights, *batched, diagonal=False, tied=False, gaps=False)
+        log_likelihood, sizes, sums, scatter = self._unbatched(*found)
+        # The products of the terms, the intercept first, with all the joint columns.
+        products = np.concatenate([sums[..., None, :], scatter[..., : p - 1, :]], axis=-2)
+        intercept = np.concatenate([sizes[..., None], sums[..., : p - 1]], axis=-1)
+        gram, cross = np.concatenate([intercept[..., None], products[..., : p - 1]], axis=-1), residual @ products.mT
+        squares = np.trace(gram.sum(axis=-3), axis1=-2, axis2=-1) - sizes.sum(axis=-1)
+        log_likelihood = log_likelihood + (squares + (p - 1) * np.log(2 * np.pi) * sizes.sum(axis=-1)) / 2
+        return log_likelihood, sizes, (sizes, cross[..., 0], residual @ scatter @ residual.mT, gram, cross)
+
     def maximize(self, sums: Sums) -> Self:
         return self.relocated(sums[0], sums[1], sums[2], pull=sums[0])
 

@@ -74,6 +74,15 @@ class Latent(Part, ABC):
     def resized(self, k: int) -> Self:
         """One model of this kind with k components, all alike."""
 
+    def calibrated(self, sample: Chunk) -> Self:
+        """With what fitting needs to know of the data."""
+        return self
+
+    def counts(self, emissions: Emissions, chunk: Chunk) -> Floats:
+        """The weight of each of a chunk's observations, as BIC counts them: 0 for one with nothing observed."""
+        blank = emissions.blank(chunk)
+        return chunk.counts if blank is None else chunk.counts * ~blank
+
     @abstractmethod
     def seeded(self, responsibilities: Floats, chunk: Chunk, rng: np.random.Generator) -> Self:
         """A batch of starting values to go with a batch of guessed responsibilities, (batch, k, entries)."""

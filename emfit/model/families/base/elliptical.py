@@ -17,6 +17,7 @@ from emfit.model.families.base.family import Family, Predictive, of_components
 from emfit.model.families.base.soundness import overfitted, thin
 from emfit.model.families.base.whitening import Whitening
 from emfit.model.parameters import FREE, parameter, setting
+from emfit.model.statistics import Sums
 
 _AT_FLOOR = 1.01
 _SIMPLER = "Use --covariance diag, or fewer --columns."
@@ -123,6 +124,12 @@ class Elliptical(Family):
         scatter = scatter - pull[..., None, None] * (shift[..., None] * shift[..., None, :])
         matrices = self.structure.estimate(scatter, sizes, self.matrices, self._floor)
         return self._with_matrices((matrices + matrices.mT) / 2, means=self.means + shift)
+
+    def fused_regression_pass(
+        self, cells: Cells, terms: Floats, offset: Floats, slopes: Floats, weights: Floats | None, log_weights: Floats
+    ) -> tuple[Floats, Floats, Sums] | None:
+        """Like `fused_mixture_pass`, for complete rows whose means are `slopes` @ `terms` + `offset`."""
+        return None
 
     def location_gradient(self, sizes: Floats, sums: Floats, scatter: Floats) -> dict[str, Floats]:
         precision = self.whitening.precisions

@@ -1,7 +1,7 @@
 """What every family does."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from emfit.arrays import Bools, Floats, Ints
 from emfit.errors import Notice
 from emfit.model.cells import Cells
 from emfit.model.chunks import Chunk
-from emfit.model.parameters import Part, placeholders
+from emfit.model.parameters import Part, inner, placeholders
 from emfit.model.statistics import Sums
 
 
@@ -132,6 +132,21 @@ class Family(Part, ABC):
         """A whole E-step of a mixture in one kernel (log-likelihood, sizes, statistics), where that pays."""
         return None
 
+    # Under a formula, for a family that has a `location`
+
+    def for_formula(self) -> "Family":
+        """The same distribution, in parameters of which one is the location."""
+        return self
+
+    @property
+    def predictor(self) -> Floats:
+        """The location, on the scale of the link."""
+        return self.value(str(self.location))
+
+    def located(self, predictor: Floats) -> Self:
+        """With its location at this value of the link, and its other parameters kept."""
+        return self.assigned(**{str(self.location): predictor})
+
     # Judging a fit
 
     def collapsed(self, sizes: Floats) -> Bools:
@@ -161,8 +176,35 @@ class Family(Part, ABC):
     @property
     def centres(self) -> Floats | None:
         """(k, d): each component's mean in a typical row. None where values are not amounts."""
-        return None if self.symbolic else self.predictive().means[..., 0]
+        return None if self.base.symbolic else self.predictive().means[..., 0]
 
     def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
         """The values with each missing cell filled by its conditional mean, or its likeliest symbol."""
         return np.where(np.isnan(cells.values), self.predictive(cells).expected(responsibilities), cells.values)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Wrapper(Family):
+    """A family that adds something to another, and is like it in all else."""
+
+    family: Family = inner()
+
+    @property
+    def base(self) -> Family:
+        return self.family.base
+
+    def problem(self) -> str | None:
+        return self.family.problem()
+
+    def refusal(self, k: int, rows: float) -> str | None:
+        return self.family.refusal(k, rows)
+
+    def outside(self, cells: Cells) -> Bools:
+        return self.family.outside(cells)
+
+    def calibrated(self, cells: Cells, weights: Floats) -> Self:
+        return replace(self, family=self.family.calibrated(cells, weights))
+
+    @property
+    def typical_given(self) -> dict[str, float]:
+        return self.family.typical_given

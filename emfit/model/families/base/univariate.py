@@ -47,20 +47,12 @@ class Univariate(Family):
     def rvs(self, rng: np.random.Generator) -> Floats:
         return np.asarray(self.distribution().rvs(size=self.shape, random_state=rng), dtype=float)
 
-    # Under a formula
-
     @property
     def predictor(self) -> Floats:
-        """The location, on the scale of the link."""
         return np.log(self.mean)
 
     def located(self, predictor: Floats) -> Self:
-        """With its location at this value of the link, and its other parameters kept."""
         return self.assigned(**{str(self.location): exp(predictor)})
-
-    def for_formula(self) -> "Univariate":
-        """The same distribution, in parameters of which one is the `location`."""
-        return self
 
     def by_row(self, cells: Cells | None) -> Self:
         """With a last axis of rows on each parameter."""
@@ -99,12 +91,9 @@ class Univariate(Family):
         return type(self).maximize is not Univariate.maximize
 
     def nudged(self, names: list[str], moves: Any) -> Self:
-        """With a move in each of some parameters, in units of its `scale`."""
-        declared, values = self.declared(), {}
-        for name, move in zip(names, moves, strict=True):
-            constraint = declared[name].constraint
-            values[name] = constraint.constrain(constraint.unconstrain(self.value(name)) + move * self.scale(name))
-        return self.assigned(**values)
+        """With a move in each of some parameters, where 1 is a large one."""
+        declared, pairs = self.declared(), zip(names, moves, strict=True)
+        return self.assigned(**{n: declared[n].constraint.moved(self.value(n), x, self.scale(n)) for n, x in pairs})
 
     def unnudged(self, names: list[str], score: Floats) -> dict[str, Floats]:
         """The gradient in some parameters, from the score (..., k, names) in their moves."""

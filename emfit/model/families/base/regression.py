@@ -1,0 +1,246 @@
+"""A family whose location depends on covariates."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+
+from emfit.arrays import Bools, Floats, log_softmax
+from emfit.errors import UsageError
+from emfit.model import newton
+from emfit.model.cells import Cells
+from emfit.model.families.base.elliptical import Elliptical
+from emfit.model.families.base.family import Family, Predictive, Wrapper
+from emfit.model.families.base.univariate import Univariate
+from emfit.model.linear import Coefficients, Design, Linear, Logit
+from emfit.model.parameters import Parameter, inner
+from emfit.model.statistics import Sums
+
+_MOST_SLOPES = 6  # that serve as features
+
+
+def regression(family: Family, design: Design) -> "Regression":
+    """A template, from a family's template."""
+    if family.location is None:
+        raise UsageError(
+            f"The {family.name} family takes no formula and no lags, and so neither can {family.columns[0]!r}."
+        )
+    family = family.for_formula()
+    kind: type[Regression] = (
+        _Multinomial if family.symbolic else _LeastSquares if isinstance(family, Elliptical) else _Scored
+    )
+    axes = family.declared()[str(family.location)].axes
+    lengths = dict(zip(axes, family.value(str(family.location)).shape, strict=True))
+    linear = (_Odds if family.symbolic else Coefficients).template(design, lengths, axes)
+    return kind(columns=family.columns, family=family, linear=linear)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Regression(Wrapper):
+    """The coefficients stand in for the family's location. It sees each row's as `Cells.predictor`."""
+
+    linear: Linear = inner()
+
+    def declared(self) -> dict[str, Parameter]:
+        others = {name: each for name, each in self.family.declared().items() if name != self.family.location}
+        return self.linear.declared() | others
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return self.linear.design.names
+
+    @property
+    def width(self) -> int:
+        return prod(self.linear.values.shape[len(self.shape) :])
+
+    @cached_property
+    def typical(self) -> Family:
+        """The plain family at the average of each term."""
+        return self.family.located(self.linear.typical)
+
+    def scale(self, name: str) -> Floats | float:
+        if name != self.linear.key:
+            return self.typical.scale(name)
+        location = str(self.family.location)
+        return np.asarray(self.family.scale(location))[..., None] if self.family.link == "identity" else 1.0
+
+    def clamped(self) -> Self:
+        return replace(self, family=self.typical.clamped())
+
+    def located_cells(self, cells: Cells) -> Cells:
+        """As the family sees them."""
+        terms, offset = self.linear.design.standard(cells, self.given)
+        predictor = self.linear.standard @ terms
+        predictor += offset
+        return cells.at(terms, predictor if len(self.linear.axes) > 1 else predictor[..., None, :])
+
+    def guess(self, cells: Cells, weights: Floats) -> Self:
+        family, linear = self.family.guess(cells, weights), self._calibrated(cells, weights)
+        step = np.zeros(linear.values.shape)
+        step[..., 0] = family.predictor - linear.typical
+        return replace(self, family=family, linear=linear.stepped(step))
+
+    def calibrated(self, cells: Cells, weights: Floats) -> Self:
+        return replace(super().calibrated(cells, weights), linear=self._calibrated(cells, weights))
+
+    def _calibrated(self, cells: Cells, weights: Floats) -> Linear:
+        return self.linear.calibrated(cells, self.given, weights if cells.blank is None else weights * ~cells.blank)
+
+    def features(self, cells: Cells) -> Floats:
+        """Residuals from one line for all, and their products with the terms, which tell crossing lines apart."""
+        terms, plain = self.linear.design.standard(cells, self.given)[0], self.family.features(cells)
+        known = np.isfinite(plain).all(axis=0)
+        residuals = plain - np.linalg.lstsq(terms[:, known].T, plain[:, known].T, rcond=None)[0].T @ terms
+        slopes = terms[1:][~self.linear.design.shared[1:]][: max(_MOST_SLOPES // len(plain), 1)]
+        return np.vstack([residuals, *(residuals * term for term in slopes)])
+
+    def log_density(self, cells: Cells) -> Floats:
+        return self.family.log_density(self.located_cells(cells))
+
+    def collapsed(self, sizes: Floats) -> Bools:
+        """Each slope of a component's own uses up one of its rows."""
+        return self.typical.collapsed(np.maximum(sizes - (~self.linear.design.shared[1:]).sum(), 0.0))
+
+    @property
+    def outcomes(self) -> float:
+        return np.inf
+
+    def predictive(self, cells: Cells | None = None) -> Predictive:
+        return self.typical.predictive() if cells is None else self.family.predictive(self.located_cells(cells))
+
+    def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
+        filled = self.family.imputed(self.located_cells(cells), responsibilities)
+        return filled if cells.given is None else np.where(np.isnan(cells.given).any(axis=0), np.nan, filled)
+
+    def document(self) -> dict[str, Any]:
+        others = {key: value for key, value in self.family.document().items() if key != self.family.location}
+        return (
+            {key: value for key, value in others.items() if key not in self.family.declared()}
+            | self.linear.document()
+            | others
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Scored(Regression):
+    """One Newton step in the coefficients and the family's other parameters together."""
+
+    family: Univariate = inner()
+
+    @property
+    def exact(self) -> bool:
+        return False
+
+    @property
+    def _others(self) -> list[str]:
+        return list(self.declared())[1:]
+
+    def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
+        seen, others = self.located_cells(cells).observed, self._others
+        terms = seen.design
+        assert terms is not None
+        unit = np.asarray(self.scale(self.linear.key))[..., None]
+
+        def log_density(moves: Floats) -> Floats:
+            moved = seen.at(terms, seen.predictor + moves[0] * unit)
+            return self.family.nudged(others, moves[1:]).log_density(moved)
+
+        designs = [terms, *[terms[:1]] * len(others)]
+        return newton.scoring(log_density, responsibilities[..., cells.seen], designs)
+
+    def maximize(self, sums: Sums) -> Self:
+        p, names = len(self.terms), [self.linear.key] * len(self.terms) + self._others
+        free, shared = np.isin(names, self.free), np.pad(self.linear.design.shared, (0, len(self._others)))
+        # A shared slope is one in the data's units, so the components must count it in one unit.
+        units = np.broadcast_to(self.scale(self.linear.key), (*self.shape, 1))
+        units = np.where(shared, units.mean(axis=-2, keepdims=True) / units, 1.0)
+        score, information = sums[0] * units, sums[1] * units[..., None] * units[..., None, :]
+        step = newton.step(score, information, free, shared) * units
+        family = self.family.nudged(self._others, np.moveaxis(step[..., p:], -1, 0))
+        linear = self.linear.stepped(step[..., :p] * self.scale(self.linear.key))
+        return replace(self, family=family, linear=linear).clamped()
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        score, p = sums[0], len(self.terms)
+        own = self.linear.in_own_units(score[..., :p] / self.scale(self.linear.key))
+        return own | self.family.unnudged(self._others, score[..., p:])
+
+    def separation(self, sums: Sums) -> list[str]:
+        return self.linear.undetermined(sums[1][..., : len(self.terms), : len(self.terms)])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _LeastSquares(Regression):
+    """The Newton step is exact, and the family then estimates its matrices from the new residuals.
+
+    The family's sums begin with sizes, sums and scatter, and end with the products of the terms.
+    """
+
+    family: Elliptical = inner()
+
+    def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
+        return self.family.statistics(self.located_cells(cells), responsibilities)
+
+    def fused_mixture_pass(
+        self, cells: Cells, weights: Floats | None, log_weights: Floats
+    ) -> tuple[Floats, Floats, Sums] | None:
+        if cells.missing is not None:
+            return None
+        terms, offset = self.linear.design.standard(cells, self.given)
+        return self.family.fused_regression_pass(cells, terms, offset, self.linear.standard, weights, log_weights)
+
+    def maximize(self, sums: Sums) -> Self:
+        sizes, totals, scatter, *others, gram, cross = sums
+        step = self._step(gram, cross) * (self.linear.key not in self.fixed)
+        explained = step @ cross.mT
+        scatter = scatter - explained - explained.mT + step @ gram @ step.mT
+        family = self.family.maximize((sizes, np.zeros_like(totals), scatter, *others))
+        return replace(self, family=family, linear=self.linear.stepped(step))
+
+    def _step(self, gram: Floats, cross: Floats) -> Floats:
+        shared, p = self.linear.design.shared, len(self.terms)
+        if not shared.any():  # the matrices cancel
+            return cross @ newton.inverse(gram, ~shared)
+        # In each column's own unit, as the step is solved for all of them at once.
+        units: Floats = np.mean(self.scale(self.linear.key), axis=-3, keepdims=True)
+        precisions = self.family.whitening.precisions * units * units.mT
+        score = (precisions @ (cross / units)).reshape(*self.shape, -1)
+        information = np.einsum("...ab,...pq->...apbq", precisions, gram).reshape(*score.shape, -1)
+        shared = np.tile(shared, score.shape[-1] // p)
+        return newton.step(score, information, np.ones_like(shared), shared, bounded=False).reshape(cross.shape) * units
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        others = {name: each for name, each in self.family.gradient(sums).items() if name != "means"}
+        return self.linear.in_own_units(self.family.whitening.precisions @ sums[-1]) | others
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Odds(Coefficients, Logit):
+    """Of each symbol against the first."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Multinomial(Regression):
+    linear: Logit = inner()
+
+    def _indicators(self, cells: Cells) -> Bools:
+        return np.asarray(cells.values == np.arange(self.linear.values.shape[-2])[:, None])
+
+    def log_density(self, cells: Cells) -> Floats:
+        logs = log_softmax(self.located_cells(cells).predictor)  # type: ignore[arg-type]
+        return np.asarray(np.where(self._indicators(cells), logs, 0.0).sum(axis=-2))
+
+    def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
+        terms = self.linear.design.standard(cells, self.given)[0]
+        return self.linear.sums(terms, responsibilities[..., None, :] * self._indicators(cells))
+
+    def maximize(self, sums: Sums) -> Self:
+        return replace(self, linear=self.linear.maximize(sums))
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        return self.linear.gradient(sums)
+
+    def separation(self, sums: Sums) -> list[str]:
+        return self.linear.separation(sums)

@@ -1,0 +1,297 @@
+"""Linear predictors: terms, their coefficients, and the multinomial logit on them.
+
+Coefficients are kept in the data's own units. All arithmetic is on the terms made orthonormal, so that neither the
+units nor the offsets of the covariates matter, and a step of 1 is always a large one.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from emfit.arrays import Bools, Floats, Ints, log_softmax
+from emfit.model import newton
+from emfit.model.cells import Cells
+from emfit.model.parameters import FREE, Constraint, Parameter, Part, parameter
+from emfit.model.statistics import Sums
+from emfit.model.terms import Levels, Term, Terms, name_of
+
+_COLLINEAR = 1e-12  # the share of a term's length that the earlier ones leave, below which it is rounding
+_NO_INFORMATION = 0.01  # with less, a whole step costs no likelihood to speak of
+_KEPT_CELLS = 1 << 20  # in a matrix of terms that is kept between passes even if it outgrows its columns
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Terms, with their levels written out, as functions of the given columns."""
+
+    formula: Terms
+    levels: Levels = field(default_factory=dict)
+    averages: Floats | None = None  # of each term but the intercept, and last of the offset
+    spreads: Floats | None = None  # the centred terms as combinations of orthonormal ones
+
+    @classmethod
+    def of(cls, formula: Terms, symbols: Levels) -> Self:
+        """`symbols` are those of all the columns that have any."""
+        levels = {each.source: symbols[each.source] for each in formula.factors if each.source in symbols}
+        return cls(formula.expanded(levels), levels)
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        return ((), *self.formula.terms)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(name_of, self.terms))
+
+    @cached_property
+    def shared(self) -> Bools:
+        return np.array([term in self.formula.shared for term in self.terms])
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(factor.source for factor in self.formula.factors))
+
+    def raw(self, given: Mapping[str, Floats], rows: int) -> Floats:
+        """Each term but the intercept, and last the offset, by rows. Not finite where undefined or missing."""
+        values = np.zeros((len(self.terms), rows))
+        with np.errstate(all="ignore"):
+            for row, term in zip(values, (*self.formula.terms, self.formula.offset), strict=True):
+                if term:
+                    row[:] = reduce(np.multiply, (factor.values(given[factor.source], self.levels) for factor in term))
+        return values
+
+    @cached_property
+    def centre(self) -> Floats:
+        return np.zeros(len(self.terms)) if self.averages is None else self.averages
+
+    @cached_property
+    def root(self) -> Floats:
+        """The terms as combinations of orthonormal ones, of which the first is the intercept."""
+        root = np.eye(len(self.terms))
+        root[1:, 0] = self.centre[:-1]
+        if self.spreads is not None:
+            root[1:, 1:] = self.spreads
+        return root
+
+    @cached_property
+    def inverse(self) -> Floats:
+        inverse, lengths = np.eye(len(self.terms)), np.abs(self.root[1:, 1:]).max(axis=1, initial=0)
+        inverse[1:, 1:] = np.linalg.inv(self.root[1:, 1:] / lengths[:, None]) / lengths
+        inverse[1:, 0] = -inverse[1:, 1:] @ self.centre[:-1]
+        return inverse
+
+    def standard(self, cells: Cells, given: tuple[str, ...]) -> tuple[Floats, Floats]:
+        """The orthonormal terms × rows, and the offset. A row that lacks a covariate stands at the averages."""
+        key = self.names, self.root.tobytes()
+        if (kept := cells.derived.get("design")) and kept[0] == key:
+            return kept[1]  # type: ignore[no-any-return]
+        rows, columns = cells.values.shape[1], () if cells.given is None else cells.given
+        centred = self.raw(dict(zip(given, columns, strict=True)), rows) - self.centre[:, None]
+        centred[:, ~np.isfinite(centred).all(axis=0)] = 0.0
+        found = np.vstack([np.ones(rows), self.inverse[1:, 1:] @ centred[:-1]]), centred[-1] + self.centre[-1]
+        if found[0].size <= max(_KEPT_CELLS, 2 * (len(given) + 1) * rows):
+            cells.derived["design"] = key, found
+        return found
+
+    @property
+    def _order(self) -> Ints:
+        """Shared terms come last, so that their orthonormal coefficients are shared too."""
+        return np.argsort(self.shared, kind="stable")
+
+    def triangle(self, raw: Floats, weights: Floats) -> Floats:
+        """The R of the weighted terms' QR factorisation. Those of several chunks give that of all by another."""
+        used = (weights > 0) & np.isfinite(raw).all(axis=0)
+        terms = np.vstack([np.ones(used.sum()), raw[:-1, used]])[self._order] * np.sqrt(weights[used])
+        return np.asarray(np.linalg.qr(np.vstack([terms.T, np.zeros((len(terms), len(terms)))]), mode="r"))
+
+    def collinear(self, triangle: Floats) -> list[str]:
+        """A term that is a linear function of earlier ones, followed by those; or nothing."""
+        lengths, names = np.linalg.norm(triangle, axis=0), np.take(self.names, self._order)
+        for i in np.flatnonzero(np.abs(np.diag(triangle)) <= _COLLINEAR * lengths)[:1]:
+            parts = np.abs(np.linalg.solve(triangle[:i, :i], triangle[:i, i])) * lengths[:i]
+            return [str(names[i]), *names[:i][parts > 1e-6 * lengths[i]].tolist()]
+        return []
+
+    def calibrated(self, raw: Floats, weights: Floats) -> Self:
+        weights = weights * np.isfinite(raw).all(axis=0)
+        if not weights.any():
+            return self
+        averages = np.where(weights > 0, raw, 0.0) @ weights / weights.sum()
+        spreads = self.triangle(raw - averages[:, None], weights / weights.sum())[1:, 1:].T
+        # A sample may lack a rare level. Its term then keeps its own scale.
+        lengths = np.hypot(np.linalg.norm(spreads, axis=1), averages[self._order[1:] - 1])
+        lacking = np.flatnonzero(np.abs(np.diag(spreads)) <= _COLLINEAR * lengths)
+        spreads[lacking, lacking] = np.where(lengths > 0, lengths, 1.0)[lacking]
+        back = np.argsort(self._order[1:])
+        return replace(self, averages=averages, spreads=spreads[np.ix_(back, back)])
+
+    def document(self) -> dict[str, Any]:
+        optional = {
+            "shared": np.extract(self.shared, self.names).tolist(),
+            "offset": name_of(self.formula.offset) * bool(self.formula.offset),
+            "levels": {column: list(levels) for column, levels in self.levels.items()},
+            "averages": self.averages is not None and [1.0, *self.averages[:-1].tolist()],
+        }
+        return {"terms": list(self.names)} | {key: value for key, value in optional.items() if value}
+
+
+@dataclass(frozen=True)
+class OnTerms(Constraint):
+    """Coefficients, of which those of `shared` terms are alike in all components, and a reference's are 0."""
+
+    design: Design
+    estimated: Bools  # for each entry of the axes before that of the terms
+
+    def count(self, value: Floats) -> int:
+        shared = int(self.design.shared.sum())
+        return int(self.estimated.sum() * (len(self.design.terms) - shared) + self.estimated[0].sum() * shared)
+
+    def unconstrain(self, value: Floats) -> Floats:
+        return value @ self.design.root
+
+    def constrain(self, coordinates: Floats) -> Floats:
+        value = coordinates @ self.design.inverse
+        first = np.take(value, [0], axis=-1 - self.estimated.ndim)
+        return np.where(self.estimated[..., None], np.where(self.design.shared, first, value), 0.0)
+
+    def tangents(self, scales: Floats | float) -> Floats:
+        """A step in each degree of freedom."""
+        shape = (*self.estimated.shape, len(self.design.terms))
+        entries = np.argwhere(np.broadcast_to(self.estimated[..., None], shape))
+        entries = entries[~self.design.shared[entries[:, -1]] | (entries[:, 0] == 0)]
+        steps = np.zeros((len(entries), *shape))
+        steps[np.arange(len(entries)), *entries.T] = np.broadcast_to(scales, shape)[*entries.T]
+        return np.where(self.design.shared, steps[:, :1], steps) @ self.design.inverse
+
+    def problem(self, value: Floats) -> str | None:
+        if value[~self.estimated].any():
+            return "must be 0 for the outcome that the others are compared with"
+        return (
+            "must be alike in all components for shared terms"
+            if (value != value[:1])[..., self.design.shared].any()
+            else None
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Linear(Part):
+    """Coefficients on some terms. A subclass declares them, under the name `key`."""
+
+    key: ClassVar[str]
+    format_version = 2
+
+    design: Design
+    axes: tuple[str, ...] = ("k",)  # before that of the terms
+
+    @classmethod
+    def template(cls, design: Design, lengths: Mapping[str, int], axes: tuple[str, ...]) -> Self:
+        zeros: dict[str, Any] = {cls.key: np.zeros([*(lengths[axis] for axis in axes), len(design.terms)])}
+        return cls(design=design, axes=axes, **zeros)
+
+    @property
+    def values(self) -> Floats:
+        return self.value(self.key)
+
+    @property
+    def given(self) -> tuple[str, ...]:
+        return self.design.columns
+
+    @property
+    def estimated(self) -> Bools:
+        """For each entry of `axes`, whether its coefficients are."""
+        return np.ones(self.values.shape[-1 - len(self.axes) : -1], dtype=bool)
+
+    @cached_property
+    def constraint(self) -> OnTerms:
+        return OnTerms(self.design, self.estimated)
+
+    def own(self) -> dict[str, Parameter]:
+        return {self.key: Parameter(self.constraint, (*self.axes, "terms"))}
+
+    @property
+    def standard(self) -> Floats:
+        """The coefficients on the orthonormal terms."""
+        return self.constraint.unconstrain(self.values)
+
+    @property
+    def typical(self) -> Floats:
+        """The predictor at the average of each term."""
+        return np.asarray(self.standard[..., 0] + self.design.centre[-1])
+
+    def stepped(self, step: Floats) -> Self:
+        """With a change in the `standard` coefficients."""
+        return self.updated(**{self.key: self.constraint.constrain(self.standard + step.reshape(self.values.shape))})
+
+    def in_own_units(self, score: Floats) -> dict[str, Floats]:
+        """The gradient, from that in the `standard` coefficients."""
+        return {self.key: score.reshape(self.values.shape) @ self.design.root.T}
+
+    def raw(self, cells: Cells, given: tuple[str, ...]) -> Floats:
+        columns = () if cells.given is None else cells.given
+        return self.design.raw(dict(zip(given, columns, strict=True)), cells.values.shape[1])
+
+    def calibrated(self, cells: Cells, given: tuple[str, ...], weights: Floats) -> Self:
+        return replace(self, design=self.design.calibrated(self.raw(cells, given), weights))
+
+    def undetermined(self, information: Floats) -> list[str]:
+        """For one model: the terms whose coefficients can run off at no cost, as they do under separation."""
+        free = np.repeat(self.estimated, len(self.design.terms)).reshape(information.shape[:-1])
+        shared = np.resize(self.design.shared, free.shape[-1])
+        information = np.where(shared & shared[:, None], information.sum(axis=0), information)
+        amounts, axes = np.linalg.eigh(np.where(free[..., None] & free[..., None, :], information, np.eye(len(shared))))
+        flat = axes.mT[np.abs(amounts) < _NO_INFORMATION].reshape(-1, len(self.design.terms))
+        moves = np.abs(flat @ self.design.inverse)[:, 1:] * np.linalg.norm(self.design.root[1:, 1:], axis=1)
+        named = np.extract((moves > 0.3).any(axis=0), self.design.names[1:]).tolist()
+        return named or list(self.design.names[: bool(len(flat))])
+
+    def document(self) -> dict[str, Any]:
+        return self.design.document() | {"coefficients": self.values.tolist()}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Coefficients(Linear):
+    key = "coefficients"
+
+    coefficients: Floats = parameter(FREE)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Logit(Linear):
+    """A multinomial logit over the last of `axes`, against its first outcome. Any axis before it has one each."""
+
+    @property
+    def estimated(self) -> Bools:
+        return super().estimated & (np.arange(self.values.shape[-2]) > 0)
+
+    @property
+    def exact(self) -> bool:
+        return False
+
+    def log_probabilities(self, terms: Floats) -> Floats:
+        """(..., outcomes, rows), from the orthonormal terms."""
+        return log_softmax(self.standard @ terms)
+
+    def sums(self, terms: Floats, counts: Floats) -> Sums:
+        """The score and the information, from each outcome's expected count in each row: (..., outcomes, rows)."""
+        probabilities, totals = np.exp(self.log_probabilities(terms)), counts.sum(axis=-2, keepdims=True)
+        *batch, outcomes, rows = probabilities.shape
+        spread = (probabilities[..., None, :] * terms).reshape(*batch, -1, rows)
+        expected = spread * totals
+        own = np.tile(expected @ terms.T, outcomes) * np.kron(np.eye(outcomes), np.ones((len(terms),) * 2))
+        score = (counts - totals * probabilities) @ terms.T
+        parts = score.reshape(*batch, -1), own - expected @ spread.mT
+        return parts if len(self.axes) > 1 else (parts[0][..., None, :], parts[1][..., None, :, :])
+
+    def maximize(self, sums: Sums) -> Self:
+        score, information = sums
+        free = np.repeat(self.estimated, len(self.design.terms)).reshape(score.shape[-2:])
+        return self.stepped(newton.step(score, information, free, np.resize(self.design.shared, score.shape[-1])))
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        return self.in_own_units(sums[0])
+
+    def separation(self, sums: Sums) -> list[str]:
+        return self.undetermined(sums[1])

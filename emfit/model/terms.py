@@ -1,0 +1,312 @@
+"""The terms of a formula. They are parsed from a closed list and never evaluated as code, as model files carry them."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from math import isfinite, prod
+from typing import Literal, NoReturn
+
+import numpy as np
+
+from emfit.arrays import Floats
+from emfit.errors import EmfitError, UsageError, suggestion
+from emfit.limits import MAX_TERMS
+
+INTERCEPT = "intercept"
+CALENDAR = {"year": 365.2425, "week": 7.0, "day": 1.0}  # periods, in the days that dates are read as
+
+_FUNCTIONS = ("factor", "log", "I", "cycle", "offset", "shared")
+_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_QUOTED = "`(?:[^`]|``)+`"
+_DEEPEST = 20  # brackets
+
+Levels = Mapping[str, tuple[str, ...]]  # the symbols of each column that holds any
+
+
+def lag_name(column: str, steps: int) -> str:
+    return f"lag{steps}({column})" if steps else column
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One of the quantities whose product is a term. A "factor" stands for all of a column's levels but the first."""
+
+    column: str
+    function: Literal["", "log", "log1p", "sin", "cos", "factor", "level"] = ""
+    argument: str = ""  # a period, or a level
+    power: float = 1.0
+    lag: int = 0
+
+    @property
+    def source(self) -> str:
+        """The column of the chunks that it is made from."""
+        return lag_name(self.column, self.lag)
+
+    @property
+    def name(self) -> str:
+        name = _quoted(self.column, "[:=^(),`]" if self.column != INTERCEPT else ".")
+        name = lag_name(name, self.lag)
+        if self.function == "level":
+            return f"{name}={_quoted(self.argument, '[:`]')}"
+        if self.function in ("log", "sin", "cos"):
+            name = f"{self.function}({name}{f',{self.argument}' * bool(self.argument)})"
+        return name + f"^{_plain(self.power)}" * (self.power != 1)
+
+    def values(self, x: Floats, levels: Levels) -> Floats:
+        match self.function:
+            case "level":
+                return np.where(np.isnan(x), np.nan, x == levels[self.source].index(self.argument))
+            case "sin" | "cos":
+                period = CALENDAR.get(self.argument) or float(self.argument)
+                # Rounding leaves 1e-16 where a sine is 0, which must not pass for a term that varies.
+                x = getattr(np, self.function)(2 * np.pi * (x % period / period)).round(14)
+            case "log" | "log1p":
+                x = getattr(np, self.function)(x)
+        return x if self.power == 1 else x**self.power
+
+
+Term = tuple[Factor, ...]  # empty for the intercept
+
+
+def name_of(term: Term) -> str:
+    return ":".join(factor.name for factor in term) or INTERCEPT
+
+
+def _quoted(text: str, special: str) -> str:
+    return "`" + text.replace("`", "``") + "`" if re.search(special, text) else text
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1].replace("``", "`") if text.startswith("`") else text
+
+
+def _plain(number: float) -> str:
+    return repr(number).removesuffix(".0")
+
+
+def term_named(name: str) -> Term | None:
+    """The term that has this name in a model file, if any has."""
+    column = rf"(?:lag(?P<lag>[1-9][0-9]{{0,3}})\()?(?P<column>{_QUOTED}|[^:=^(),`]+)(?(lag)\))"
+    period = rf"(?:,(?P<period>{_NUMBER}|{'|'.join(CALENDAR)}))?"
+    ending = rf"(?:=(?P<level>{_QUOTED}|[^:`]+)|\^(?P<power>{_NUMBER}))?(?::(?=.)|\Z)"
+    pattern = re.compile(rf"(?s)(?:(?P<function>log|sin|cos)\()?{column}(?(function){period}\)){ending}")
+    factors, at = [], len(name) * (name == INTERCEPT)
+    while at < len(name) and (found := pattern.match(name, at)):
+        function, period, level, power = found["function"], found["period"], found["level"], float(found["power"] or 1)
+        periodic = period is not None and (period in CALENDAR or 0 < float(period) < np.inf)
+        if (periodic != (function in ("sin", "cos"))) or (period and not periodic) or (level and function):
+            return None
+        kind, argument = ("level", _unquoted(level)) if level else (function or "", period or "")
+        factors.append(Factor(_unquoted(found["column"]), kind, argument, power, int(found["lag"] or 0)))  # type: ignore[arg-type]
+        at = found.end()
+    return tuple(factors) if name and at == len(name) and all(isfinite(each.power) for each in factors) else None
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The right side of a formula. The intercept is left implicit."""
+
+    terms: tuple[Term, ...] = ()
+    shared: frozenset[Term] = frozenset()  # those with one coefficient for all components
+    offset: Term = ()
+
+    @classmethod
+    def parse(cls, text: str, option: str) -> "Terms":
+        return _Parser(text, option).right_side()
+
+    @property
+    def factors(self) -> list[Factor]:
+        return [factor for term in (*self.terms, self.offset) for factor in term]
+
+    @property
+    def kinds(self) -> dict[str, Literal["number", "symbol", "covariate", "date"]]:
+        """How each of the input's columns is to be read."""
+        kinds: dict[str, Literal["number", "symbol", "covariate", "date"]] = {}
+        for factor in (factor for factor in self.factors if not factor.lag):
+            if factor.function in ("factor", "level"):
+                kinds[factor.column] = "symbol"
+            elif kinds.get(factor.column, "covariate") == "covariate":
+                bare = not factor.function and factor.power == 1
+                kinds[factor.column] = "covariate" if bare else "date" if factor.argument in CALENDAR else "number"
+        return kinds
+
+    def with_lags(self, columns: Sequence[str], lags: int, counts: bool) -> "Terms":
+        """A count enters as log(1 + y), as its effect would otherwise grow exponentially with it."""
+        earlier = (Factor(name, "log1p" if counts else "", lag=n + 1) for n in range(lags) for name in columns)
+        return replace(self, terms=(*self.terms, *zip(earlier)))
+
+    def expanded(self, levels: Levels) -> "Terms":
+        """With a term for each level but the first, of each column that holds symbols."""
+
+        def choices(factor: Factor) -> list[Factor]:
+            if factor.source not in levels:
+                return [factor]
+            if factor.function not in ("", "factor") or factor.power != 1:
+                raise EmfitError(f"The term {factor.name} needs numbers, and {factor.column!r} is taken as a factor.")
+            if len(levels[factor.source]) < 2:
+                raise EmfitError(
+                    f"The covariate {factor.column!r} has only one level, so it explains nothing. Drop it."
+                )
+            return [replace(factor, function="level", argument=level) for level in levels[factor.source][1:]]
+
+        if any(factor.source in levels for factor in self.offset):
+            raise EmfitError(f"An offset needs numbers, and {name_of(self.offset)!r} has a column of text.")
+        options = {term: [choices(factor) for factor in term] for term in self.terms}
+        sizes = {term: prod(map(len, each)) for term, each in options.items()}
+        if (count := 1 + sum(sizes.values())) > MAX_TERMS:
+            largest = max(sizes, key=sizes.__getitem__)
+            most = f" {name_of(largest)!r} alone makes {sizes[largest]:,}." * (sizes[largest] > 1)
+            raise EmfitError(f"{count:,} terms are past the limit of {MAX_TERMS}.{most}")
+        shared = frozenset(each for term in self.shared for each in product(*options[term]))
+        return Terms(_distinct(each for term in self.terms for each in product(*options[term])), shared, self.offset)
+
+
+def _distinct(terms: Iterable[Term]) -> tuple[Term, ...]:
+    """a:b is b:a."""
+    firsts: dict[frozenset[Factor], Term] = {}
+    for term in terms:
+        firsts.setdefault(frozenset(term), term)
+    return tuple(filter(None, firsts.values()))
+
+
+def parse_formula(text: str) -> tuple[tuple[str, ...], Terms]:
+    """The responses and the terms of "y ~ x"."""
+    parser = _Parser(text, "--formula")
+    responses = [parser.column()]
+    while parser.takes("+"):
+        responses.append(parser.column())
+    if not parser.takes("~"):
+        parser.refuse("It must be written as 'Y ~ TERMS', where Y is one column or several joined by +")
+    return tuple(responses), parser.right_side()
+
+
+class _Parser:
+    """sum = product (+ product)*; product = interaction (* interaction)*; interaction = atom (: atom)*"""
+
+    def __init__(self, text: str, option: str) -> None:
+        if not isinstance(text, str):
+            raise UsageError(f"{option} must be text, not {text!r}.")
+        self.text, self.option, self.at, self.depth = text, option, 0, 0
+        self.shared: set[Term] = set()
+        self.offset: Term = ()
+
+    def refuse(self, fault: str) -> NoReturn:
+        shown = self.text if len(self.text) <= 200 else self.text[:197] + "..."
+        raise UsageError(f"{self.option} {shown!r}, at character {self.at + 1}: {fault}{'.' * (fault[-1] not in '.?')}")
+
+    def takes(self, symbol: str) -> bool:
+        return self._token(re.escape(symbol)) is not None
+
+    def _token(self, pattern: str) -> str | None:
+        if found := re.compile(rf"\s*({pattern})").match(self.text, self.at):
+            self.at = found.end()
+        return found and found[1]
+
+    def _expect(self, symbol: str) -> None:
+        if not self.takes(symbol):
+            self.refuse(f"{symbol!r} is missing")
+
+    def column(self) -> str:
+        if (name := self._token(rf"{_QUOTED}|[\w.]+")) is None:
+            self.refuse("A column's name is missing. One with spaces or signs goes in backticks, as in `body mass`")
+        return _unquoted(name)
+
+    def right_side(self) -> Terms:
+        terms = self._sum()
+        if rest := self.text[self.at :].strip():
+            if rest[0] == "-":
+                self.refuse("Terms cannot be taken away, and the intercept is always there")
+            self.refuse(f"{rest[:20]!r} is not understood. A name with spaces or signs goes in backticks")
+        return Terms(_distinct(terms), frozenset(self.shared) & set(_distinct(terms)), self.offset)
+
+    def _sum(self) -> list[Term]:
+        terms: list[Term] = []
+        while not terms or self.takes("+"):
+            terms = self._bounded(terms + self._summand())
+        return terms
+
+    def _summand(self) -> list[Term]:
+        if not (function := self._token(r"(?:offset|shared)(?=\s*\()")):
+            return self._product()
+        if self.depth or self.option != "--formula":
+            self.refuse(f"{function}() can only be a whole term of a --formula")
+        terms = self._bracketed()
+        if function == "shared":
+            if () in terms:
+                self.refuse("The intercept cannot be shared")
+            self.shared |= set(terms)
+            return terms
+        if self.offset or len(terms) > 1 or not terms[0] or any(each.function == "factor" for each in terms[0]):
+            self.refuse("There can be one offset, of one numeric term, as in offset(log(n))")
+        self.offset = terms[0]
+        return [()]
+
+    def _product(self) -> list[Term]:
+        terms = self._interaction()
+        while self.takes("*"):
+            others = self._interaction()
+            terms = self._bounded([*terms, *others, *_crossed(terms, others)])
+        return terms
+
+    def _interaction(self) -> list[Term]:
+        terms = self._atom()
+        while self.takes(":"):
+            terms = self._bounded(_crossed(terms, self._atom()))
+        return terms
+
+    def _bounded(self, terms: list[Term]) -> list[Term]:
+        if len(terms := list(dict.fromkeys(terms))) >= MAX_TERMS:
+            self.refuse(f"The terms are past the limit of {MAX_TERMS}")
+        return terms
+
+    def _bracketed(self) -> list[Term]:
+        self._expect("(")
+        if (depth := self.depth) == _DEEPEST:
+            self.refuse(f"Brackets are nested past the limit of {_DEEPEST}")
+        self.depth += 1
+        terms = self._sum()
+        self.depth = depth
+        self._expect(")")
+        return terms
+
+    def _atom(self) -> list[Term]:
+        if constant := self._token(r"[01](?![\w.])"):
+            return [()] if constant == "1" else self.refuse("The intercept is always there")
+        function = self._token(r"[\w.]*(?=\s*\()")
+        terms: list[Term] = [(Factor(self.column()),)] if function is None else self._call(function)
+        if not self._token(r"\^|\*\*"):
+            return terms
+        power = float(self._token(_NUMBER) or "nan")
+        if not (isfinite(power) and power and len(terms) == len(terms[0]) == 1 and terms[0][0].function in ("", "log")):
+            self.refuse("A power is a number other than 0, after a column or its log, as in x^2")
+        factor = replace(terms[0][0], power=terms[0][0].power * power)
+        return [(factor,)] if 0 < abs(factor.power) < np.inf else self.refuse("The power is out of range")
+
+    def _call(self, function: str) -> list[Term]:
+        if function in ("", "I"):
+            start, terms = self.at, self._bracketed()
+            if function and (len(terms) > 1 or "*" in self.text[start : self.at].replace("**", "")):
+                self.refuse("I() takes one power, as in I(x^2). For a product, write a:b")
+            return terms
+        if function not in _FUNCTIONS:
+            self.refuse(f"There is no function {function!r}. {suggestion(function, _FUNCTIONS)}")
+        if function in ("offset", "shared"):
+            self.refuse(f"{function}() can only be a whole term of a --formula")
+        self._expect("(")
+        column = self.column()
+        if function == "cycle":
+            period = self._token("|".join([_NUMBER, *CALENDAR])) if self.takes(",") else None
+            if period is None or not (period in CALENDAR or 0 < float(period) < np.inf):
+                self.refuse("A cycle needs a period: a number above 0, or for dates year, week or day")
+            period = period if period in CALENDAR else _plain(float(period))
+            factors = [Factor(column, "sin", period), Factor(column, "cos", period)]
+        else:
+            factors = [Factor(column, "log" if function == "log" else "factor")]
+        if not self.takes(")"):
+            self.refuse(f"')' is missing: {function}() takes a column's name, and no expression")
+        return list(zip(factors))
+
+
+def _crossed(first: list[Term], second: list[Term]) -> list[Term]:
+    return [tuple(dict.fromkeys(a + b)) for a, b in product(first, second)]
