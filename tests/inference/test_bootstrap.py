@@ -47,7 +47,7 @@ def test_weights_count_as_rows_and_the_interval_is_the_textbook_one():
 def test_resampling_draws_across_chunks():
     chunks = [Chunk(("x",), np.zeros((1, 50))), Chunk(("x",), np.zeros((1, 50)), np.resize([0.0, 6.0], 50), offset=50)]
     subject = estimate_of(Model(EVEN, (NORMALS,)), *chunks)
-    weights = replicates.chunk_weights(subject.data)
+    weights = replicates.chunk_weights(subject.data, "row")
     drawn = np.array([[c.weights for c in chunks_of(replicates.resampled(subject, weights, (i,)))] for i in range(400)])
     assert (drawn.sum(axis=(1, 2)) == 200).all()
     assert not drawn[:, 1, ::2].any()
