@@ -1,16 +1,18 @@
 """From files, frames and arrays to chunks.
 
 formats/ (a source as blocks of cells) -> columns (cells to numbers) -> staging (the one pass) -> selection (which
-columns) -> ordering -> arranging (transforms, lags, chunks) -> prepared
+columns) -> ordering -> timeline -> arranging (transforms, lags, chunks) -> prepared
 """
 
 from emfit.data.arranging import lagged
 from emfit.data.formats.base import NoColumnError
-from emfit.data.options import Kind, Reading, Request, Source, Wanted
+from emfit.data.options import Kind, Reading, Request, Source, Wanted, needs_version_2
 from emfit.data.prepared import Account, Prepared, Rows, prepare
 from emfit.data.sources import expand
+from emfit.data.spelling import names
 from emfit.data.store import memory_budget
-from emfit.data.transforms import Transform
+from emfit.data.timeline import Timeline
+from emfit.data.transforms import Transform, Transforms
 
 __all__ = [
     "Account",
@@ -21,10 +23,14 @@ __all__ = [
     "Request",
     "Rows",
     "Source",
+    "Timeline",
     "Transform",
+    "Transforms",
     "Wanted",
     "expand",
     "lagged",
     "memory_budget",
+    "names",
+    "needs_version_2",
     "prepare",
 ]

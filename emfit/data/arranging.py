@@ -1,19 +1,23 @@
-"""From staged columns to chunks: decode, order, transform, lag and cut, a batch of rows at a time."""
+"""From staged columns to chunks: decode, order, fill, transform, lag and cut, a batch of rows at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NoReturn
 
 import numpy as np
 
 from emfit.arrays import Bools, Floats, Ints
 from emfit.data import dates, ordering
 from emfit.data.columns import Dates, Numbers
+from emfit.data.formats.base import quoted
 from emfit.data.ordering import keep
 from emfit.data.origin import Origin
-from emfit.data.selection import ColumnChoice
+from emfit.data.selection import ColumnChoice, UsedColumn
+from emfit.data.spelling import names
 from emfit.data.staging import Stage
 from emfit.data.store import Arrays, Budget
-from emfit.data.transforms import Transform
+from emfit.data.timeline import Pace
+from emfit.data.transforms import TRACK_COLUMNS, Transform, latitude_among, steps_and_turns
 from emfit.errors import EmfitError, Notice
 from emfit.model.chunks import UNLABELLED, Chunk, chunk_rows
 
@@ -26,14 +30,17 @@ class Placement:
 
     spacing: Ints  # empty rows, which are no data
     order: Ints | None  # the other rows as sorted, if they had to be
-    dropped: tuple[Ints, ...] = ()  # for each later step that left some out, their positions before it
+    added: Ints  # the positions of the missed steps that were then put among them
+    dropped: tuple[Ints, ...] = ()  # for each later stage that left some out, their positions before it
 
     def without(self, positions: list[Ints]) -> "Placement":
         return replace(self, dropped=(*self.dropped, np.concatenate(positions)))
 
     def row(self, position: int) -> int:
+        """For a missed step, the row after it."""
         for dropped in reversed(self.dropped):
             position = int(_before(position, dropped))
+        position -= int(np.searchsorted(self.added, position))
         return int(_before(position, self.spacing) if self.order is None else self.order[position])
 
     def positions(self) -> Callable[[int, int], tuple[Ints, Ints]]:
@@ -46,7 +53,7 @@ class Placement:
         def of_range(first: int, stop: int) -> tuple[Ints, Ints]:
             positions = _after(np.arange(first, stop), self.spacing) if places is None else places[first:stop]
             kept = np.flatnonzero(positions >= 0)
-            positions = positions[kept]
+            positions = _before(positions[kept], self.added)
             for dropped in self.dropped:
                 positions = _after(positions, dropped)
             return kept, positions
@@ -72,25 +79,34 @@ class Arrangement:
 
     def __init__(self, stage: Stage, choice: ColumnChoice, origin: Origin, budget: Budget) -> None:
         self._stage, self._choice, self._origin, self._budget = stage, choice, origin, budget
-        names = {one.name for one in choice.used}
-        self._spacing = ordering.spacing_rows(stage, not stage.roles and set(origin.tables[0].names) <= names)
+        unused = set(origin.tables[0].names) - {one.name for one in choice.used}
+        self._spacing = ordering.spacing_rows(stage, not (stage.roles or unused))
         self._calendars = {
             one.source.key: ordering.calendar(reader, one.source.key, self._staged, origin, only_order=False)
             for one in choice.given
             if isinstance(reader := one.source.reader, Dates)
         }
         order, self._times = ordering.sorting(stage, self._staged, origin, budget)
-        self.placement = Placement(self._spacing, order)
+        self.placement = Placement(self._spacing, order, np.zeros(0, np.int64))
         self.overlooked = ordering.check_order(stage, self._watched, origin, [one.name for one in choice.modelled])
-        self.notices = ordering.repeated_times(stage, lambda: self._ordered(self._staged_times), self._times)
+        self.pace = Pace(stage, lambda: self._ordered(self._timed), origin) if stage.time else None
+        self.notices = self.pace.notices if self.pace else []
+        self.stands_still = False
         self.lost = 0  # changes that span a gap, and so are missing
+        self.censored = {at: counts for at in choice.censored if any(counts := self._count_censored(at))}
 
     def batches(self) -> Iterator[Arrays]:
-        """With the used columns as "values". The placement is complete once they are all taken."""
-        batches, reading = self._ordered(self._decoded), self._stage.reading
-        if self._stage.request.unit == "group" and self._stage.roles.keys() & {"weights", "labels"}:
-            batches = map(self._alike_within_groups, _cut(batches, chunk_rows(len(self._choice.used)), whole=True))
-        return self._transformed(batches, Transform.parse(reading.transform)) if reading.transform else batches
+        """With "values": the used columns, then the sides of the censored. Once all are taken, `placement` is final."""
+        stage, used, batches = self._stage, self._choice.used, self._ordered(self._decoded)
+        if stage.request.unit == "group" and stage.roles.keys() & {"weights", "labels"}:
+            batches = map(self._alike_within_groups, _cut(batches, chunk_rows(len(used)), whole=True))
+        if self.pace and len(self.pace.added):
+            self.placement = replace(self.placement, added=self.pace.added)
+            roles = [stage.roles.get(role) for role in ("id", "time")]
+            batches = self.pace.filled(batches, len(used), [at for at, one in enumerate(used) if one.name in roles])
+        if stage.reading.track:
+            batches = self._tracked(batches)
+        return self._transformed(batches) if stage.reading.transforms else batches
 
     def _staged(self) -> Iterator[Arrays]:
         return ordering.staged_batches(self._stage, self._spacing)
@@ -99,8 +115,10 @@ class Arrangement:
         order = self.placement.order
         return batches() if order is None else ordering.in_order(batches, order, self._stage.rows, self._budget)
 
-    def _staged_times(self) -> Iterator[Arrays]:
-        return ({name: staged[name] for name in ("row", "sequence", "time")} for staged in self._staged())
+    def _timed(self) -> Iterator[Arrays]:
+        return (
+            {"row": each["row"], "sequence": each["sequence"], "time": self._times(each)} for each in self._staged()
+        )
 
     def _watched(self) -> Iterator[Arrays]:
         """The columns that may show the order to be wrong. A batch that lacks one gets missing values."""
@@ -121,15 +139,18 @@ class Arrangement:
         labels = np.nan_to_num(reader.sorted()[1], nan=UNLABELLED).astype(np.int64) if reader else None
         for staged in self._staged():
             batch: Arrays = {name: staged[name] for name in ("row", "sequence", "weights") if name in staged}
-            batch["values"] = np.empty((len(used), len(staged["row"])))
-            for values, one in zip(batch["values"], used, strict=True):
+            batch["values"] = np.empty((len(used) + len(self.censored), len(staged["row"])))
+            for values, one in zip(batch["values"], used, strict=False):
                 if (key := one.source.key) not in staged:
                     values[:] = np.nan
                 elif (days := self._calendars.get(key)) is not None:
-                    since = dates.EPOCH * dates.DAY if days[:-1].any() else 0
-                    values[:] = ordering.seconds(staged[key], days, since) / dates.DAY
+                    values[:] = ordering.seconds(staged[key], days, since=0) / dates.DAY
                 else:
                     values[:] = one.values(staged[key])
+            for slot, at in enumerate(self.censored, len(used)):
+                batch["values"][[at, slot]] = self._limited(at, staged)
+            if self.pace and self.pace.every:
+                batch["time"] = self._times(staged)
             if labels is not None:
                 batch["labels"] = labels.take(staged["labels"])
             yield batch
@@ -147,27 +168,88 @@ class Arrangement:
                 self._origin.refuse(int(batch["row"][differs.argmax()]), self._stage.roles[role], fault)
         return batch
 
-    def _transformed(self, batches: Iterable[Arrays], transform: Transform) -> Iterator[Arrays]:
-        modelled = self._choice.modelled
-        numeric = [at for at, one in enumerate(modelled) if one.column.symbols is None]
-        if modelled and not numeric:
-            name = self._origin.tables[0].name
-            raise EmfitError(f"--transform applies to numbers, and no column used from {name} is.")
+    def _limited(self, at: int, staged: Arrays) -> tuple[Floats, Floats]:
+        """A censored column's values, with the limit for one beyond it, and on which side of that each lies."""
+        one, (low, high) = self._choice.modelled[at], self._choice.limits.get(at, (-np.inf, np.inf))
+        values = staged.get(one.source.key, np.full(len(staged["row"]), np.nan))
+        sides = np.where(np.isnan(values), 0.0, staged.get(f"sides of {one.source.key}", 0))
+
+        def require(valid: Bools, column: str, fault: str) -> None:
+            if not valid.all():
+                self._origin.refuse(int(staged["row"][valid.argmin()]), column, fault)
+
+        if at == self._choice.cut_short:
+            events, column = np.where(np.isnan(values), 1, staged["event"]), self._stage.roles["event"]
+            require(events >= 0, column, "does not say whether the time was cut short. Write 0 if it was, and else 1.")
+            require((events == 1) | (sides >= 0), one.name, "is a limit on the wrong side for a time cut short.")
+            sides = np.where(events == 0, 1.0, sides)
+        beyond = (values >= high).astype(float) - (values <= low)
+        require(sides * beyond >= 0, one.name, "is on the wrong side of --limits. Correct the one or the other.")
+        return np.where(sides == 0, np.clip(values, low, high), values), np.where(sides == 0, beyond, sides)
+
+    def _count_censored(self, at: int) -> tuple[int, int]:
+        """How many values are below their limits, and how many above. A fit needs some that are neither."""
+        counts = np.zeros(3, np.int64)
+        for staged in self._staged():
+            values, sides = self._limited(at, staged)
+            counts += np.bincount(sides[~np.isnan(values)].astype(np.intp) + 1, minlength=3)
+        if not counts[1] and not self._stage.request.keep_rows:
+            name, way_out = self._choice.modelled[at].name, "Leave the column out."
+            if at in self._choice.limits:
+                way_out = "Is a limit on the wrong side? --limits takes the lowest and highest that can be measured."
+            elif at == self._choice.cut_short:
+                way_out = "The --event column must be 1 where the event was seen."
+            source = self._origin.tables[0].name
+            raise EmfitError(f"{source}: all of column {quoted(name)} is censored, so it cannot be fitted. {way_out}")
+        return int(counts[0]), int(counts[2])
+
+    def _tracked(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
+        """The columns step and turn, of the move that ends at each row."""
+        slots = {one.column.name: at for at, one in enumerate(self._choice.used)}
+        track = names(self._stage.reading.track)
+        positions, latitude = [slots[name] for name in track], latitude_among(track)
+        for batch, (before, earlier), _ in _with_earlier(batches, positions, 2, []):
+            now = batch["values"][positions]
+            if latitude is not None and (wild := abs(now[latitude]) > 90).any():
+                fault = "is no latitude. If the positions are not in degrees, give their columns other names."
+                self._origin.refuse(
+                    int(batch["row"][wild.argmax()]), self._choice.used[positions[latitude]].name, fault
+                )
+            moves = steps_and_turns(now, before, earlier, latitude)
+            self.stands_still |= bool((moves[0] == 0).any())
+            for name, values in zip(TRACK_COLUMNS, moves, strict=True):
+                if name in slots:
+                    batch["values"][slots[name]] = values
+            yield batch
+
+    def _transformed(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
+        modelled, transforms = self._choice.modelled, self._stage.reading.transforms
+        slots: dict[Transform, list[int]] = {}
+        for at, one in enumerate(modelled):
+            if one.column.symbols is None and (transform := transforms.of(one.column.name)):
+                slots.setdefault(transform, []).append(at)
 
         def scaled(batch: Arrays) -> Arrays:
-            values = batch["values"][numeric]
-            if transform.needs_positive and (values <= 0).any():
-                row, column = np.argwhere(values.T <= 0)[0]
-                way_out = "Correct it, or give it to --na if it means missing."
-                if not self._stage.request.keep_rows:
-                    way_out += f" --transform {'diff' if transform.is_change else 'asinh'} takes any number."
-                fault = f"is not positive, as --transform {transform.name} needs. {way_out}"
-                self._origin.refuse(int(batch["row"][row]), modelled[numeric[column]].name, fault)
-            batch["values"][numeric] = transform.apply(values)
+            for transform, columns in slots.items():
+                values = batch["values"][columns]
+                if transform.needs_positive and (values <= 0).any():
+                    row, column = np.argwhere(values.T <= 0)[0]
+                    self._refuse_to_log(int(batch["row"][row]), modelled[columns[column]], transform)
+                batch["values"][columns] = transform.apply(values)
             return batch
 
+        changed = [at for transform, columns in slots.items() if transform.is_change for at in columns]
         batches = map(scaled, batches)
-        return self._changes(batches, numeric, transform.name) if transform.is_change and numeric else batches
+        return self._changes(batches, changed, transforms.change.name) if transforms.change else batches
+
+    def _refuse_to_log(self, row: int, column: UsedColumn, transform: Transform) -> NoReturn:
+        is_moved = self._stage.reading.track and column.column.name in TRACK_COLUMNS
+        fault = f"gives a {column.column.name} that " * bool(is_moved)
+        fault += f"is not positive, as --transform {transform.name} needs."
+        fault += "" if is_moved else " Correct it, or give it to --na if it means missing."
+        if not self._stage.request.keep_rows:
+            fault += f" --transform {'diff' if transform.is_change else 'asinh'} takes any number."
+        self._origin.refuse(row, column.name, fault)
 
     def _changes(self, batches: Iterable[Arrays], slots: list[int], name: str) -> Iterator[Arrays]:
         dropped: list[Ints] = []

@@ -1,9 +1,11 @@
 """Readers that turn a column's cells into numbers, block by block, and keep what they learn of the whole."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +16,9 @@ from emfit.data import arrow, dates, spelling
 from emfit.data.arrow import Array
 from emfit.data.formats.base import Block, quoted
 from emfit.data.options import Reading
-from emfit.data.spelling import OTHER_MARK, Missing
+from emfit.data.spelling import FEW, OTHER_MARK, Missing
 from emfit.errors import EmfitError
 
-FEW = 12  # whole numbers with no more distinct values than this are symbols by default
 _NO_NUMBER = "is not a number. Correct it, give it to --na if it means missing, or leave the column out."
 
 
@@ -27,11 +28,12 @@ class ReadAgain(Exception):  # noqa: N818
 
 @dataclass
 class Context:
-    """What the readers of all columns share. `marks` and `numeric` are kept for reading again."""
+    """What the readers of all columns share. All but `plain` is kept for reading again."""
 
     reading: Reading
     marks: dict[str, str] = field(default_factory=dict)  # the decimal mark of a column, once it is settled
     numeric: set[str] = field(default_factory=set)  # the columns that are numbers, though they begin with words
+    worded: set[str] = field(default_factory=set)  # the columns that may be a few numbers and a word
     plain: set[str] = field(default_factory=set)  # the columns that a table may parse as numbers by itself
 
     def __post_init__(self) -> None:
@@ -61,6 +63,7 @@ class Counting:
         self._repeats = 0  # of the first value, at the start
         self._count = self._equal = self._resets = self.changes = 0
         self._is_ladder = True  # as in 1, 1, 1, 2, 2, 2, 3...
+        self._runs: Floats | None = np.zeros(0)  # the first runs of equal whole values, while none has come back
 
     @property
     def could_count(self) -> bool:
@@ -85,6 +88,19 @@ class Counting:
         self.changes += int(np.count_nonzero(steps))
         self._last, self._count = values[-1], self._count + len(steps)
 
+    def add_runs(self, values: Floats, is_whole: bool) -> None:
+        if self._runs is not None and len(self._runs) < 10_000:
+            runs = np.append(self._runs, values[:20_000]) if is_whole else np.zeros(0)
+            runs = runs[np.diff(runs, prepend=np.nan) != 0]
+            self._runs = runs if is_whole and len(set(runs.tolist())) == len(runs) else None
+
+    @property
+    def numbers_subjects(self) -> bool:
+        """Whole values in no order, which never come back though they lie so close that measurements would."""
+        if self._runs is None or len(self._runs) <= FEW or len(set(np.sign(np.diff(self._runs)))) < 2:
+            return False
+        return bool(len(self._runs) ** 2 / (2 * np.ptp(self._runs)) > 5)  # the ties expected
+
     def is_counter(self, may_repeat: bool) -> bool:
         """A column that repeats its values is one only if `may_repeat`, as it could also be a code for groups."""
         if self._equal == self._count:
@@ -95,8 +111,11 @@ class Counting:
 
 
 class Numbers:
-    def __init__(self, name: str, context: Context) -> None:
-        self.name, self._context = name, context
+    def __init__(self, name: str, context: Context, takes_limits: bool = False) -> None:
+        self.name, self._context, self._takes_limits = name, context, takes_limits
+        self.sides: Ints | None = None  # in the latest block, if any cell is a limit: -1 for below it, 1 for above
+        self.unit: str | None = None  # that all its cells have, with any space before it
+        self.limited, self.currency = False, ""
         self.observed, self.is_whole, self.least = 0, True, np.inf
         self.few: dict[float, str] | None = {}  # the values and their spellings, while they are few and whole
         self.counting = Counting()
@@ -106,7 +125,7 @@ class Numbers:
         self.has_hundreds = False  # a bare 963 has been seen, beside which 1.120 may well be a thousand and more
 
     def read(self, block: Block) -> Floats:
-        cells = block.columns[self.name]
+        cells, self.sides = block.columns[self.name], None
         values = arrow.floats(cells) if arrow.is_numeric(cells) else self._parse(block, arrow.text(cells))
         if self._context.missing.values:
             values[np.isin(values, self._context.missing.values)] = np.nan
@@ -126,12 +145,17 @@ class Numbers:
             values = spelling.plain_numbers(cells, self.mark)
         elif self.few is None and expected:
             self._context.plain.add(self.name)
-        if values is not None:
+        if values is not None and not self.unit:
             self._weigh(block, cells[:64] if expected else cells)
             if self.mark == "." and self.has_hundreds and (values % 1 > 0).any():
                 self._weigh(block, cells)
+            self.unit = self.unit if np.isnan(values).all() else ""
             return values
+        self._check_currency(block, cells := missing.blank_out(cells))
         values, faulty = spelling.written_numbers(cells, self.mark)
+        if faulty.any() or self.unit:
+            cells = self._bare(block, cells)
+            values, faulty = spelling.written_numbers(cells, self.mark)
         if faulty.any():
             settled = self._context.decimal or self.name in self._context.marks or self.is_proved
             if settled or spelling.written_numbers(cells, ",")[1].sum() >= faulty.sum():
@@ -140,9 +164,36 @@ class Numbers:
             self._context.marks[self.name] = self.mark = ","
             if self.observed:
                 raise ReadAgain
-            return self._parse(block, cells)
+            return self._parse(block, arrow.text(block.columns[self.name]))
         self._weigh(block, cells)
+        self.unit = self.unit if np.isnan(values).all() else self.unit or ""
         return values
+
+    def _check_currency(self, block: Block, cells: Array) -> None:
+        signs, indices = arrow.encode(spelling.currencies(cells))
+        if signs and not self.currency:
+            self.currency = signs[np.bincount(indices[indices >= 0]).argmax()]
+        if (others := np.array([*(sign != self.currency for sign in signs), False])[indices]).any():
+            block.refuse(others, self.name, f"is not in {self.currency}, as others are. Convert them to one currency.")
+
+    def _bare(self, block: Block, cells: Array) -> Array:
+        """The numbers alone. All but a 0 must have the column's unit, which is the commonest in its first block."""
+        sides, numbers, units = spelling.taken_apart(cells)
+        words, indices = arrow.encode(units)
+        counted = (indices >= 0) & ~arrow.matches(cells, "0([.,]0*)?")
+        if self.unit is None and counted.any():
+            self.unit = words[np.bincount(indices[counted]).argmax()]
+        unit = (self.unit or "").strip()
+        if (others := counted & np.array([*(word.strip() != unit for word in words), False])[indices]).any():
+            fault = f"is not in {unit}, as others are. Convert them to one unit."
+            block.refuse(others, self.name, fault if unit else _NO_NUMBER)
+        signs = arrow.matches(sides, "[>≥].*").astype(np.int8) - arrow.matches(sides, "[<≤].*")
+        if signs.any():
+            if not self._takes_limits:
+                fault = "is only a limit, where an exact value is needed. Correct it, or give it to --na."
+                block.refuse(signs != 0, self.name, fault)
+            self.sides, self.limited = signs, True
+        return numbers
 
     def _weigh(self, block: Block, cells: Array) -> None:
         """Note what valid cells show about the decimal mark."""
@@ -166,6 +217,7 @@ class Numbers:
         self.observed += len(seen)
         self.is_whole = self.is_whole and bool((seen == np.floor(seen)).all())
         self.least = min(self.least, seen.min()) if self.is_whole else self.least
+        self.counting.add_runs(seen, self.is_whole)
         if self.few is not None or self.counting.could_count:
             self.counting.add(seen)
         if self.few is not None and self.is_whole and len(set(seen[:1000].tolist())) <= FEW and abs(seen).max() < 2**53:
@@ -179,7 +231,7 @@ class Numbers:
 class Times(Numbers):
     """Numbers to sort by. Those with more digits than a float holds, as in nanoseconds, count from the first."""
 
-    _origin: Array | None = None
+    origin: Array | None = None
 
     def read(self, block: Block) -> Floats:
         is_first, values = not self.observed, super().read(block)
@@ -187,14 +239,14 @@ class Times(Numbers):
             row = int(np.isnan(values).argmin())
             if re.fullmatch("[0-9.]{16,}", block.cell(row, self.name)):
                 with suppress(pa.ArrowInvalid):
-                    self._origin = self._exact(block, values)[row : row + 1]
-        if self._origin is None:
+                    self.origin = self._exact(block, values)[row : row + 1]
+        if self.origin is None:
             return values
         self._context.plain.discard(self.name)
         try:
-            return arrow.floats(pc.subtract(self._exact(block, values), self._origin[0]))
+            return arrow.floats(pc.subtract(self._exact(block, values), self.origin[0]))
         except pa.ArrowInvalid:
-            return np.asarray(values - arrow.floats(self._origin)[0])
+            return np.asarray(values - arrow.floats(self.origin)[0])
 
     def _exact(self, block: Block, values: Floats) -> Array:
         cells = pc.utf8_trim_whitespace(arrow.text(block.columns[self.name]))
@@ -223,19 +275,27 @@ class Symbols:
     """Gives codes in order of first appearance, or in the order of `known`; -1 for a missing cell."""
 
     def __init__(
-        self, name: str, is_missing: Callable[[str], bool], limit: float, known: tuple[str, ...] | None = None
+        self,
+        name: str,
+        is_missing: Callable[[str], bool],
+        limit: float,
+        known: tuple[str, ...] | None = None,
+        alike: Callable[[str], str] = spelling.caseless,  # equal for the spellings of one symbol
     ) -> None:
-        self.name, self._is_missing, self._limit, self._known = name, is_missing, limit, known
+        self.name, self._is_missing, self._limit, self._known, self._alike = name, is_missing, limit, known, alike
         self.codes = {symbol: code for code, symbol in enumerate(known or ())}
-        self._by_appearance = {spelling.appearance(symbol): code for symbol, code in self.codes.items()}
+        self._by_likeness = {alike(symbol): code for symbol, code in self.codes.items()}
+        self.counts = Counter[str]()  # of each spelling
         self.observed = 0
         self._first_na: str | None = None  # its place
 
     def read(self, block: Block) -> Ints:
         words, indices = arrow.encode(block.columns[self.name])
+        words = [word.strip() for word in words]
         if self._first_na is None and "NA" in words and len(rows := np.flatnonzero(indices == words.index("NA"))):
             self._first_na = block.place(int(rows[0]))
-        codes = np.array([*(self._code(word.strip()) for word in words), -1])
+        counts = np.bincount(indices + 1, minlength=len(words) + 1)[1:].tolist()
+        codes = np.array([*(self._code(word, count) for word, count in zip(words, counts, strict=True)), -1])
         if (codes == -2).any():
             listed = ", ".join(map(quoted, list(self.codes)[:20])) + ", ..." * (len(self.codes) > 20)
             fault = f"is not among the model's {listed}. Correct it, or give it to --na."
@@ -247,17 +307,18 @@ class Symbols:
         self.observed += int(np.count_nonzero(column >= 0))
         return column
 
-    def _code(self, word: str) -> int:
+    def _code(self, word: str, count: int) -> int:
+        if word not in self.codes and self._is_missing(word):
+            return -1
+        self.counts[word] += count
         if word in self.codes:
             return self.codes[word]
-        if self._is_missing(word):
-            return -1
-        if (looks := spelling.appearance(word)) in self._by_appearance:
-            return self._by_appearance[looks]
+        if (likeness := self._alike(word)) in self._by_likeness:
+            return self._by_likeness[likeness]
         if self._known is None:
-            self._by_appearance[looks] = self.codes[word] = len(self.codes)
+            self._by_likeness[likeness] = self.codes[word] = len(self.codes)
             return self.codes[word]
-        # 1.0 for 1, and TRUE for True, are what a trip through another program makes of them.
+        # 1.0 for 1 is what a trip through another program makes of it.
         alike = [code for symbol, code in self.codes.items() if _essence(symbol) == _essence(word)]
         return alike[0] if len(alike) == 1 else -2
 
@@ -271,36 +332,68 @@ class Symbols:
             )
 
     def sorted(self) -> tuple[tuple[str, ...], Floats]:
-        """The symbols, and a table from each code to its symbol's index. Its last entry, for -1, is NaN."""
-        symbols = tuple(sorted(self.codes, key=spelling.natural)) if self._known is None else self._known
-        indices = {symbol: index for index, symbol in enumerate(symbols)}
-        return symbols, np.array([*map(indices.get, self.codes), np.nan])
+        """The symbols, each in its commonest spelling, and a table from code to symbol whose last entry is NaN."""
+        if self._known is not None:
+            return self._known, np.append(np.arange(len(self._known)), np.nan)
+        commonest = {self._by_likeness[self._alike(word)]: word for word, _ in reversed(self.counts.most_common())}
+        order = sorted(commonest, key=lambda code: spelling.natural(commonest[code]))
+        return tuple(commonest[code] for code in order), np.append(np.argsort(order), np.nan)
 
 
 def _essence(symbol: str) -> str:
-    return symbol.lower() if symbol.lower() in ("true", "false") else re.sub(r"(?<=[0-9])[.,]0*$", "", symbol)
+    return re.sub(r"(?<=[0-9])[.,]0*$", "", symbol)
 
 
 class Dates:
-    """Gives 2 × rows: a code for the day, or -1, and the seconds since it began."""
+    """Gives 2 × rows: a code for the day, or -1, and the seconds since it began in UTC."""
 
     def __init__(self, name: str, context: Context) -> None:
         self.name, self._context = name, context
         self.days: dict[str, int] = {}
-        self.observed = 0
+        self.observed, self._latest_time = 0, 0.0
+        self._zones: dict[int, float] = {}  # by day
 
     def read(self, block: Block) -> Floats:
-        days, seconds = dates.split(self._context.missing.blank_out(arrow.text(block.columns[self.name])))
+        days, seconds, zones = dates.split(self._context.missing.blank_out(arrow.text(block.columns[self.name])))
         words, indices = arrow.encode(days)
-        codes = np.array([*(self.days.setdefault(word, len(self.days)) for word in words), -1])
+        codes = np.array([*(self.days.setdefault(word, len(self.days)) for word in words), -1])[indices]
         self.observed += len(days) - days.null_count
-        return np.stack([codes[indices], seconds])
+        self._latest_time = max(self._latest_time, seconds.max())
+        if zones.any():
+            seen, rows = np.unique(codes, return_index=True)
+            self._zones |= zip(seen.tolist(), zones[rows].tolist(), strict=True)
+        return np.stack([codes, seconds - zones])
 
+    # The rest is known once all has been read.
+
+    @cached_property
     def readings(self) -> list[Floats]:
-        """For each way of reading the days, a table from code to seconds, NaN for what is no date."""
+        """For each way of reading the days, the most evenly spaced first: from code to seconds since 1970, or NaN."""
         reading = self._context.reading
         tables = dates.readings(list(self.days), reading.date_order, reading.usual.get("date_order"))
-        return [np.append(table, np.nan) * dates.DAY for table in tables]
+        tables.sort(key=lambda days: np.ptp(np.log(gaps)) if len(gaps := np.diff(np.unique(days[days > 0]))) else 0)
+        return [np.append(table - dates.EPOCH, np.nan) * dates.DAY for table in tables]
+
+    @property
+    def is_ambiguous(self) -> bool:
+        return not all(np.array_equal(self.readings[0], other, equal_nan=True) for other in self.readings)
+
+    @property
+    def has_calendar(self) -> bool:
+        return dates.has_calendar(self.days)
+
+    @cached_property
+    def since(self) -> float:
+        """The earliest day. Times are counted from it, so that fractions of a second survive."""
+        return float(np.fmin.reduce(self.readings[0]))
+
+    @cached_property
+    def period(self) -> float | None:
+        return dates.period(list(self.days), self.readings[0], self._latest_time)
+
+    @property
+    def latest_zone(self) -> float:
+        return self._zones.get(int(np.nanargmax(self.readings[0])), 0.0)
 
 
 Reader = Numbers | Symbols | Dates

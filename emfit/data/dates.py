@@ -12,24 +12,68 @@ import pyarrow.compute as pc
 from emfit.arrays import Floats
 from emfit.data import arrow
 from emfit.data.arrow import Array
+from emfit.errors import UsageError
 
+# Hours ahead of UTC. Only differences matter to the order, so that some names mean other places too does no harm.
+_ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
+_ZONES |= {"EDT": -4, "EST": -5, "CDT": -5, "CST": -6, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
 _STAMP = (
-    r"(?i)^(?P<day>.*?)(?:(?:^|[T ,]+)(?P<hour>[0-2]?[0-9]):(?P<minute>[0-5][0-9])"
-    r"(?::(?P<second>[0-6][0-9](?:\.[0-9]+)?))? ?(?:(?P<half>[ap])\.?m\.?)?"
-    r" ?(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<zone>[0-9][0-9]):?(?P<zone_minute>[0-9][0-9])?)?)?$"
+    r"(?i)^(?P<day>.*?)(?:(?:^|[T ,]+)(?P<hour>[0-9]{1,6}):(?P<minute>[0-5][0-9](?:\.[0-9]+)?)"
+    r"(?::(?P<second>[0-6][0-9](?:\.[0-9]+)?))?"
+    "[ \u00a0\u202f]?"
+    r"(?:(?P<half>[ap])\.?m\.?)?"
+    rf" ?(?P<place>{'|'.join(_ZONES)})?(?:(?P<sign>[-+])(?P<zone>[01]?[0-9]):?(?P<zone_minute>[0-9][0-9])?)?)?$"
 )
+_ELAPSED_DAYS = r"(?:([0-9]{1,5}) days?)?"  # as pandas writes them, or none at all
 _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {month[:size]: str(number) for number, month in enumerate(_MONTHS.split(), 1) for size in (3, 4, 9)}
 _ORDERS = ("dmy", "mdy", "ymd")
 DAY = 86400  # seconds
+MONTH = 30.436875 * DAY
 EPOCH = date(1970, 1, 1).toordinal()
+_DURATIONS = {
+    "y|yr|years?": 12 * MONTH,
+    "q|quarters?": 3 * MONTH,
+    "mo|months?": MONTH,
+    "w|wk|weeks?": 7 * DAY,
+    "d|days?": DAY,
+    "h|hr|hours?": 3600,
+    "min|minutes?": 60,
+    "s|sec|seconds?": 1,
+    "ms": 0.001,
+}
+
+
+def duration(text: str) -> tuple[float, bool]:
+    """The length of a step such as 5 or 15min, and whether it has a unit. If so it is in seconds."""
+    if found := re.fullmatch(r"([0-9]*\.?[0-9]+(?:e[-+]?[0-9]{1,2})?)? ?([a-z]*)", text.strip().lower()):
+        sizes = [size for unit, size in _DURATIONS.items() if re.fullmatch(unit, found[2])]
+        if (count := float(found[1] or 1)) and (sizes or (found[1] and not found[2])):
+            return count * (sizes[0] if sizes else 1), bool(sizes)
+    raise UsageError(
+        f"--every takes row, a number, or a number with ms, s, min, h, d, w, mo, q or y, as in 15min; not {text!r}."
+    )
+
+
+def months_in(seconds: float) -> int:
+    """0 unless this is about a whole number of months. Four weeks are not."""
+    months = round(seconds / MONTH)
+    return months if abs(seconds - months * MONTH) < 2.4 * DAY else 0
+
+
+def spelled(seconds: float) -> str:
+    """A duration as --every takes it."""
+    seconds = months_in(seconds) * MONTH or seconds
+    counts = {unit.split("|")[0]: seconds / size for unit, size in _DURATIONS.items()}
+    whole = (unit for unit, count in counts.items() if count > 0.99 and abs(count - round(count)) < 0.002)
+    return f"{round(counts[unit])}{unit}" if (unit := next(whole, None)) else f"{seconds:.6g}s"
 
 
 def _parts(day: str) -> list[str]:
     words = re.sub(rf"{_WEEKDAY}|(?<=[0-9])(?:st|nd|rd|th)\b", "", day.lower())
-    if packed := re.fullmatch(r"((?:19|20)[0-9][0-9])([01][0-9])([0-3][0-9])", words):
-        return list(packed.groups())
+    if packed := re.fullmatch(r"((?:19|20)[0-9][0-9])([01][0-9])([0-3][0-9])?", words):
+        return list(filter(None, packed.groups()))
     if quarter := re.fullmatch(r"([0-9]{4})[- ]?q([1-4])", words):
         return [quarter[1], str(3 * int(quarter[2]))]
     parts = re.findall(r"[0-9]+|[a-z]+|[^-/.,\s年月日]", words)
@@ -37,9 +81,9 @@ def _parts(day: str) -> list[str]:
 
 
 def _ordinal(day: str, order: str, last_year: int = 2049) -> float:
-    """The day's number, 0 for a bare time of day, and NaN for what is no date. `order` counts only where it must."""
-    if not day:
-        return 0.0
+    """The day's number, or NaN for what is no date. A bare time is on the epoch. `order` counts only where it must."""
+    if elapsed := re.fullmatch(_ELAPSED_DAYS, day):
+        return EPOCH + int(elapsed[1] or 0)
     parts = _parts(day)
     numbers = [part for part in parts if part not in _MONTH_NUMBERS]
     month = [_MONTH_NUMBERS[part] for part in parts if part in _MONTH_NUMBERS]
@@ -68,13 +112,15 @@ def mostly_dates(cells: Collection[str]) -> bool:
 
 def _is_date(cell: str) -> bool:
     stamp = re.match(_STAMP, cell) if len(cell) < 60 and re.search("[0-9]", cell) else None
-    return stamp is not None and any(_ordinal(stamp["day"], order) >= 0 for order in _ORDERS)
+    if stamp is None or re.fullmatch(_ELAPSED_DAYS, cell):
+        return False
+    return any(_ordinal(stamp["day"], order) >= 0 for order in _ORDERS)
 
 
-def split(cells: Array) -> tuple[Array, Floats]:
-    """Trimmed strings as the day, still in words, and the seconds from its start in UTC."""
+def split(cells: Array) -> tuple[Array, Floats, Floats]:
+    """Trimmed strings as the day, still in words, the seconds from its start, and those of the zone ahead of UTC."""
     if not arrow.flags(pc.match_substring(cells, ":")).any():
-        return cells, np.zeros(len(cells))
+        return cells, np.zeros(len(cells)), np.zeros(len(cells))
     fields = pc.extract_regex(cells, "(?s)" + _STAMP)
     part = dict(zip((field.name for field in fields.type), fields.flatten(), strict=True))
 
@@ -84,7 +130,9 @@ def split(cells: Array) -> tuple[Array, Floats]:
     morning, afternoon = arrow.matches(part["half"], "[aA]"), arrow.matches(part["half"], "[pP]")
     hour = np.where(morning | afternoon, number("hour") % 12 + 12 * afternoon, number("hour"))
     zone = np.where(arrow.matches(part["sign"], "-"), -1, 1) * (60 * number("zone") + number("zone_minute"))
-    return part["day"], 60 * (60 * hour + number("minute") - zone) + number("second")
+    places, indices = arrow.encode(part["place"])
+    zone += np.array([60 * _ZONES.get(place.upper(), 0) for place in [*places, ""]])[indices]
+    return part["day"], 60 * (60 * hour + number("minute")) + number("second"), 60 * zone
 
 
 def readings(days: list[str], order: str | None, usual: str | None = None) -> list[Floats]:
@@ -111,12 +159,17 @@ def _ordinals(days: list[str], order: str) -> Floats:
 
 
 def _lack_centuries(days: list[str]) -> bool:
-    return not any(re.search("[0-9]{4}", day) for day in days)
+    return has_calendar(days) and not any(re.search("[0-9]{4}", day) for day in days)
 
 
-def period(days: list[str], seconds: Floats) -> float | None:
+def has_calendar(days: Collection[str]) -> bool:
+    """False for bare times, whether of the day or elapsed."""
+    return not all(re.fullmatch(_ELAPSED_DAYS, day) for day in days)
+
+
+def period(days: list[str], seconds: Floats, latest_time: float) -> float | None:
     """The seconds after which times written in this way come round again: a day, a year or a century."""
-    if not any(days):
+    if not any(days) and latest_time <= DAY:
         return DAY
     if not _lack_centuries(days):
         return None

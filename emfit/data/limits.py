@@ -6,3 +6,5 @@ SYMBOLS = 100_000  # distinct ones in a column
 LABELS = 1_000
 SORT_BYTES_PER_ROW = 32  # sorting holds its keys in memory, though not the data
 SORTABLE_ROWS = 4_000_000  # under any budget
+STEPS_PER_ROW = 100  # under --every, with the missed ones
+STEPS = 2_000_000  # however few the rows

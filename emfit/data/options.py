@@ -3,12 +3,15 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Union
 
 from numpy.typing import NDArray
 
-from emfit.data.transforms import Transform
+from emfit.data import dates
+from emfit.data.spelling import listing, names
+from emfit.data.transforms import ByColumn, Transforms, detection_limits
 from emfit.errors import EmfitError, UsageError
 
 if TYPE_CHECKING:
@@ -22,7 +25,8 @@ _CHOICES = {"layout": ("table", "lines"), "decimal": (".", ","), "date_order": (
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 # The options that settle a question about one file's form. The others say what the data means.
 _OF_FORM = ("sheet", "layout", "separator", "decimal", "encoding", "header", "date_order")
-_LISTS = ("na", "not_na")
+_LISTS = ("na", "not_na", "limits", "transform")
+_OF_VERSION_2 = ("not_na", "every", "track", "limits", "event", "first_row", "wide")
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,11 @@ class Reading:
     time: str | None = None
     na: tuple[str, ...] = ()
     not_na: tuple[str, ...] = ()
-    transform: str | None = None
+    transform: str | tuple[str, ...] | None = None  # each NAME or COL[,COL]=NAME
+    every: str | None = None  # how long a step lasts, or "row"
+    track: str | None = None  # X,Y
+    limits: tuple[str, ...] = ()  # each COL[,COL]=LOW..HIGH
+    event: str | None = None  # COL or TIME=COL
     sheet: str | None = None
     layout: str | None = None
     separator: str | None = None
@@ -44,16 +52,23 @@ class Reading:
 
     def __post_init__(self) -> None:
         for option in _LISTS:
-            words = value if isinstance(value := getattr(self, option), tuple | list | set) else [value]
-            object.__setattr__(self, option, tuple(str(word) for word in words if word is not None))
+            object.__setattr__(self, option, _texts(getattr(self, option)))
+        transforms = self.transform or (None,)
+        object.__setattr__(self, "transform", transforms if transforms[1:] else transforms[0])
+        object.__setattr__(self, "every", None if self.every is None else str(self.every))
+        object.__setattr__(self, "track", self.track and listing(names(self.track)))
         if both := set(self.na) & set(self.not_na):
             raise UsageError(f"{min(both)!r} is given to both --na and --not-na. Drop one.")
         for option, choices in _CHOICES.items():
             if (value := getattr(self, option)) not in (None, *choices):
                 listed = " or ".join(map(repr, choices))
                 raise UsageError(f"--{option.replace('_', '-')} must be {listed}, not {value!r}.")
-        if self.transform:
-            Transform.parse(self.transform)
+        Transforms.parse(self.transform)
+        detection_limits(self.limits)
+        if self.every and self.every != "row":
+            dates.duration(self.every)
+        if self.track and len(names(self.track)) != 2:
+            raise UsageError(f"--track takes the two columns of a position, as in lon,lat; not {self.track!r}.")
         if (mark := self.delimiter) is not None and (len(mark.encode()) != 1 or mark in '"\r\n\0'):
             raise UsageError(f"--separator must be one ASCII character, 'tab' or 'space', not {self.separator!r}.")
         if self.header is not None and not (isinstance(self.header, int) and self.header >= 0):
@@ -70,9 +85,27 @@ class Reading:
         """The separator as a character."""
         return self.separator and _SEPARATORS.get(self.separator.lower(), self.separator)
 
+    @cached_property
+    def transforms(self) -> Transforms:
+        return Transforms.parse(self.transform)
+
+    @property
+    def event_column(self) -> str:
+        return (self.event or "").rpartition("=")[2]
+
+    @cached_property
+    def of_numbers(self) -> dict[str, ByColumn[Any]]:
+        """The options that are about columns of numbers, by their flags."""
+        time = (self.event or "").rpartition("=")[0]
+        event = ByColumn({time: True}) if time else ByColumn({}, True if self.event else None)
+        return {"--transform": self.transforms, "--limits": detection_limits(self.limits), "--event": event}
+
+    def takes_as_numbers(self, column: str) -> bool:
+        return any(option.key(column) for option in self.of_numbers.values())
+
     def depends_on_order(self, request: "Request") -> bool:
         """Whether the result would change with the order of the rows."""
-        return request.sequential or bool(self.transform and Transform.parse(self.transform).is_change)
+        return request.sequential or self.transforms.has_change or bool(self.track)
 
     @property
     def usual(self) -> Mapping[str, Any]:
@@ -89,7 +122,7 @@ class Reading:
     def remembered(self) -> dict[str, Any]:
         """What a model file keeps under "input"."""
         given = {each.name: getattr(self, each.name) for each in fields(Reading)}
-        given = {option: value for option, value in given.items() if value not in (None, "", ())}
+        given = {option: value for option, value in given.items() if value not in (None, "", (), ("",))}
         return {option: list(v) if isinstance(v, tuple) else v for option, v in {**self.usual, **given}.items()}
 
     def over(self, remembered: Mapping[str, Any]) -> "Reading":
@@ -97,7 +130,7 @@ class Reading:
         mine = {each.name: getattr(self, each.name) for each in fields(Reading)}
         kept = {option: remembered[option] for option in (*mine, "exclude") if remembered.get(option) is not None}
         for option, value in kept.items():
-            listed = option in (*_LISTS, "exclude")
+            listed = option in (*_LISTS, "exclude") and not (option == "transform" and isinstance(value, str))
             words = value if listed else [value]
             if not isinstance(words, list | tuple) or not all(type(word) in (str, int) for word in words):
                 raise EmfitError(f"The model's input.{option} must be {'a list of ' * listed}text.")
@@ -111,6 +144,24 @@ class Reading:
             theirs = [word for word in kept.get(option, ()) if word not in (*self.na, *self.not_na)]
             merged[option] = (*theirs, *mine[option])
         return _Recalled(**merged, form={option: value for option, value in usual.items() if mine.get(option) is None})
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    """From one text or several, or from a mapping such as {"price": "log"} or {"load": (50, None)}."""
+    if not isinstance(value, Mapping):
+        return tuple(
+            str(word) for word in (value if isinstance(value, tuple | list | set) else [value]) if word is not None
+        )
+    ends = {name: each if isinstance(each, tuple | list) else [each] for name, each in value.items()}
+    texts = {name: "..".join("" if end is None else str(end) for end in each) for name, each in ends.items()}
+    return tuple(f"{listing([name])}={text}" for name, text in texts.items())
+
+
+def needs_version_2(remembered: Mapping[str, Any]) -> bool:
+    """Whether a reader of version 1 files, which has no such options, would take a model's data wrongly."""
+    is_new = any(remembered.get(option) not in (None, "row" if option == "every" else None) for option in _OF_VERSION_2)
+    transform = remembered.get("transform", "")
+    return is_new or not isinstance(transform, str) or "=" in transform
 
 
 @dataclass(frozen=True)
@@ -139,13 +190,15 @@ class Request:
     given: tuple[Wanted, ...] = ()  # those that the model is conditional on
     exclude: tuple[str, ...] = ()
     kind: Kind = "number"  # of the default columns
-    default: Literal["numbers", "numbers-else-text", "all", "none"] = "numbers"
+    # Measurements are the numbers, but for any columns of a few codes beside others.
+    default: Literal["measurements", "numbers", "numbers-else-text", "all", "none"] = "numbers"
     unit: Literal["row", "group", "sequence"] = "row"  # what the model takes to be independent
     tosses: bool = False  # coin tosses, which become the columns heads and tosses
     weights: str | None = None
     labels: str | None = None
     label_names: tuple[str, ...] | None = None
     keep_rows: bool = False  # a model is being applied, so a column may be empty
+    censorable: bool = False  # the model can take values that are only limits
 
     @property
     def sequential(self) -> bool:

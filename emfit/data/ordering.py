@@ -12,14 +12,14 @@ from emfit.data.formats.base import as_argument
 from emfit.data.origin import Origin
 from emfit.data.staging import Stage
 from emfit.data.store import Arrays, Budget
-from emfit.errors import EmfitError, Notice
+from emfit.errors import EmfitError
 
 # A batch is a run of rows: arrays whose last axis is rows. "row" has their numbers in the input.
 Batches = Callable[[], Iterator[Arrays]]
 Clock = Callable[[Arrays], Floats]  # gives the time of each row of a batch
 
 
-def keep(batch: Arrays, rows: Bools | slice) -> Arrays:
+def keep(batch: Arrays, rows: Bools | Ints | slice) -> Arrays:
     return {name: array[..., rows] for name, array in batch.items()}
 
 
@@ -66,7 +66,7 @@ def calendar(reader: Dates, key: str, batches: Batches, origin: Origin, only_ord
         hits = (batch["row"][days.take(batch[key][0].astype(np.intp))] for batch in batches() if key in batch)
         return next(int(rows[0]) for rows in hits if len(rows))
 
-    days, *others = reader.readings()
+    days, *others = reader.readings
     if np.isnan(days[:-1]).any():
         fault = "is not a number, or not a date like the others. Write dates as 2024-03-31."
         origin.refuse(first_row(np.append(np.isnan(days[:-1]), False)), reader.name, fault)
@@ -94,8 +94,8 @@ def sorting(stage: Stage, batches: Batches, origin: Origin, budget: Budget) -> t
     """The input's rows in their right order, or None if they are in it already; and what tells their times."""
     reader, period = stage.time, None
     if isinstance(reader, Dates):
-        days = calendar(reader, "time", batches, origin, only_order=True)
-        period = dates.period(list(reader.days), days)
+        days = calendar(reader, "time", batches, origin, only_order=stage.reading.every in (None, "", "row"))
+        period = reader.period
 
     def times(batch: Arrays) -> Floats:
         if isinstance(reader, Dates):
@@ -197,14 +197,14 @@ def _falls(stage: Stage, batches: Batches) -> Iterator[tuple[int, str, str]]:
     """If there are dates, one column of them must never fall. Other times come round, but must not run backwards."""
     dated, faults = [], []
     for key, reader in stage.watched.items():
-        if isinstance(reader, Dates) and any(reader.days):
+        if isinstance(reader, Dates) and reader.has_calendar:
             dated.append((key, reader))
         elif not isinstance(reader, Symbols):
-            clock = partial(seconds, days=reader.readings()[0]) if isinstance(reader, Dates) else np.asarray
+            clock = partial(seconds, days=reader.readings[0]) if isinstance(reader, Dates) else np.asarray
             row, rises, falls = _changes(batches, key, clock)
             faults += [(row, reader.name, "time")] * (falls > 2 + 5 * rises)
     for key, reader in [(key, reader) for key, reader in dated if len(reader.days) > 1] or dated:
-        found = [_changes(batches, key, partial(seconds, days=days)) for days in reader.readings()]
+        found = [_changes(batches, key, partial(seconds, days=days)) for days in reader.readings]
         if any(rises and not falls for _, rises, falls in found):
             return
         if not all(falls for _, _, falls in found):
@@ -225,13 +225,3 @@ def _changes(batches: Batches, key: str, decode: Callable[[Floats], Floats]) -> 
         first = int(fallen[0]) if len(fallen) and not falls else first
         rises, falls = rises + int(((moves == 0) & (waits > 0)).sum()), falls + len(fallen)
     return first, rises, falls
-
-
-def repeated_times(stage: Stage, batches: Batches, times: Clock) -> list[Notice]:
-    """Many rows at one time are the mark of several series that were not told apart."""
-    if stage.time is None:
-        return []
-    repeats = sum(int(((moves == 0) & (waits == 0)).sum()) for _, moves, waits in _steps(batches(), times))
-    message = f"{repeats:,} of {stage.rows:,} rows have the same --time as the row before, and keep the file's order. "
-    message += "If they belong to different series, tell those apart with --id." * stage.request.sequential
-    return [Notice("repeated_time", message.strip())] if repeats else []

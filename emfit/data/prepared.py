@@ -9,18 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emfit.arrays import Ints
+from emfit.arrays import Floats, Ints
 from emfit.data import arrow
 from emfit.data.arranging import Arrangement, Packer, Placement, lag_columns, with_lags
-from emfit.data.columns import Context, ReadAgain, Symbols
+from emfit.data.columns import Context, Numbers, ReadAgain, Symbols
 from emfit.data.formats import tosses
 from emfit.data.formats.base import Table
 from emfit.data.options import Reading, Request, Source, Wanted
 from emfit.data.origin import Origin
-from emfit.data.selection import choose_columns
+from emfit.data.selection import choose_columns, spelled_out
 from emfit.data.sources import open_sources
+from emfit.data.spelling import names
 from emfit.data.staging import Stage, aligned
 from emfit.data.store import ArrayStore, Budget, ChunkStore
+from emfit.data.timeline import Timeline
+from emfit.data.transforms import TRACK_COLUMNS, Transforms
 from emfit.errors import EmfitError, Notice
 from emfit.model.cells import Column
 from emfit.model.chunks import Chunk
@@ -52,6 +55,9 @@ class Account:
     splits: tuple[str, ...] = ()  # how sequence files were cut into steps, as in "at spaces"
     unit: str = "sequence"
     given: tuple[str, ...] = ()
+    censored: dict[str, tuple[int, int]] = field(default_factory=dict)  # how many values are below and above a limit
+    stands_still: bool = False  # a track has steps of no length
+    listed: dict[str, list[str]] = field(default_factory=dict)  # the columns that each name in the request stood for
     input: dict[str, Any] = field(default_factory=dict)  # what a model must remember to read data in the same way
 
     def lines(self) -> list[str]:
@@ -66,10 +72,18 @@ class Account:
             lines.append(f"Column{'s' * (len(self.columns) > 1)} used: {_listed(self.columns)}.")
         if self.given:
             lines.append(f"Given: {_listed(self.given)}.")
+        if self.censored:
+            counts = [
+                f"{name} ({below:,} below a limit, {above:,} above)" for name, (below, above) in self.censored.items()
+            ]
+            lines.append(f"Censored: {_listed(counts)}.")
         if self.lost:
             lines.append(f"The transform lost {_counted(self.lost, 'value')}, as a change across a gap is missing.")
         if self.skipped:
-            lines.append(f"Skipped: {_listed([f'{name} ({why})' for name, why in self.skipped.items()])}.")
+            reasons = {
+                why: [n for n in self.skipped if self.skipped[n] == why] for why in dict.fromkeys(self.skipped.values())
+            }
+            lines.append(f"Skipped: {'; '.join(f'{_listed(columns)} ({why})' for why, columns in reasons.items())}.")
         if self.spilled:
             lines.append("The data is over the memory budget, so it is kept in a temporary file.")
         return [*lines, *self.notes[:3]]
@@ -94,6 +108,8 @@ class Prepared:
     notices: tuple[Notice, ...]
     spelled: dict[str, str]  # each column's name in `Rows.table`, which may differ in case
     decisions: Hashable | None  # equal for files that may be read apart
+    timeline: Timeline | None  # if --time is regular: each sequence's, known at its last row
+    _spellings: dict[str, tuple[str, str]]  # the decimal mark and the unit of each column of numbers
     _origin: Origin
     _placement: Placement
     _all_sequences: list[str]  # the names, even of those that were left out
@@ -101,8 +117,28 @@ class Prepared:
 
     @property
     def in_order(self) -> bool:
-        """Whether positions ascend through `rows()`."""
-        return self._placement.order is None
+        """Whether `rows()` gives every position, in order."""
+        return self._placement.order is None and not len(self._placement.added)
+
+    @property
+    def censored(self) -> tuple[str, ...]:
+        """The modelled columns that have limits among their values, and so a column `censoring(name)` in the chunks."""
+        return tuple(self.account.censored)
+
+    @property
+    def transforms(self) -> Transforms:
+        return Transforms.parse(self.account.input.get("transform"))
+
+    @property
+    def track(self) -> tuple[str, ...]:
+        """Under --track, the columns of the chunks that hold the positions."""
+        return names(self.account.input.get("track"))
+
+    def written(self, column: str, values: Floats) -> arrow.Array:
+        """Numbers as cells that fit among the column's own, with its decimal mark and unit. Null for NaN."""
+        mark, unit = self._spellings.get(column, (".", ""))
+        cells = pc.replace_substring(arrow.text(arrow.without(arrow.from_numpy(values), np.isnan(values))), ".", mark)
+        return pc.replace_substring_regex(cells, "(.)$", rf"\1{unit}") if unit else cells
 
     def locate(self, position: int) -> str:
         """Where a row of the chunks is in the input, as in "data.csv, line 125"."""
@@ -115,7 +151,7 @@ class Prepared:
         return block.cell(row, self.spelled.get(column) or self._origin.tables[0].find(column))
 
     def cells(self, positions: Ints, column: str) -> arrow.Array:
-        """As typed, for many rows in one pass."""
+        """As typed, for many rows in one pass. A missed step has an empty cell."""
         name, wanted = self._origin.tables[0].find(column), np.zeros(self.account.rows + 1, bool)
         wanted[positions] = True  # the spare last entry answers for -1
         places, cells = [], []
@@ -123,9 +159,9 @@ class Prepared:
             picks = np.flatnonzero(wanted[rows.positions])
             places.append(rows.positions[picks])
             cells.append(arrow.take(rows.table.column(name).chunk(0), picks))
-        found = np.concatenate(places)
-        order = np.argsort(found)
-        return arrow.take(pa.concat_arrays(cells), order[np.searchsorted(found[order], positions)])
+        found = np.full(len(wanted), -1)
+        found[np.concatenate(places)] = np.arange(sum(map(len, places)))
+        return arrow.take(pa.concat_arrays([_as_typed(pa.nulls(1)), *cells]), found[positions] + 1)
 
     def rows(self) -> Iterator[Rows]:
         """The input again, in its own order. A row of a sequence file begins with its sequence and its place in it."""
@@ -161,6 +197,7 @@ class Prepared:
             chunks=chunks,
             sequence_names=names,
             account=replace(self.account, **counts, spilled=self.account.spilled or store.spilled),  # type: ignore[arg-type]
+            timeline=_of_sequences(self.timeline, packer.sequences),
             _placement=self._placement.without(dropped),
         )
 
@@ -181,6 +218,7 @@ def prepare(
         tables = [table for group in groups for table in group]
         if request.tosses and len(request.columns) + len(request.given) < 2:
             request = replace(request, columns=tuple(Wanted(name, "number") for name in tosses.COLUMNS))
+        request, reading, listed = spelled_out(tables[0], request, reading)
         context, prepared = Context(reading), None
         while prepared is None:
             with closing(ArrayStore(budget)) as staged:
@@ -190,7 +228,11 @@ def prepare(
                 except ReadAgain:
                     continue
                 prepared = _finish(stage, tables, budget, lambda: stack.enter_context(closing(ArrayStore(budget))))
-        yield prepared
+        yield replace(prepared, account=replace(prepared.account, listed=listed))
+
+
+def _of_sequences(timeline: Timeline | None, sequences: list[int]) -> Timeline | None:
+    return timeline and replace(timeline, known=timeline.known[sequences])
 
 
 def _stored(chunks: Iterator[Chunk], names: tuple[str, ...], arrays: ArrayStore) -> Sequence[Chunk]:
@@ -208,12 +250,20 @@ def _finish(stage: Stage, tables: list[Table], budget: Budget, new_store: Callab
             reader.check_na()
     arrangement = Arrangement(stage, choice, origin, budget)
     columns = {one.column.name: one.column for one in choice.used}
-    packer = Packer(tuple(columns), len(choice.modelled), whole=request.unit == "group")
+    censored = {choice.modelled[at].column.name: counts for at, counts in arrangement.censored.items()}
+    packer = Packer((*columns, *(f"censoring({name})" for name in censored)), len(choice.modelled), whole=request.unit == "group")
     chunks = _stored(packer.chunks(arrangement.batches()), packer.names, store)
     if not chunks:
-        raise EmfitError(f"{tables[0].name}: --transform {reading.transform} needs a sequence of two rows or more.")
+        raise EmfitError(f"{tables[0].name}: a transform into changes needs a sequence of two rows or more.")
     as_steps = request.sequential and all(table.is_sequence_file for table in tables)
     given = tuple(dict.fromkeys(one.name for one in request.given))
+    pace, remembered = arrangement.pace, reading.remembered()
+    if arrangement.overlooked:
+        remembered["exclude"] = arrangement.overlooked
+    if pace and pace.timeline and any(one.name == stage.roles["time"] for one in choice.given):
+        remembered["times"] = pace.timeline.document(pace.first)
+    derived = {name for name in columns if reading.transforms.of(name) or (reading.track and name in TRACK_COLUMNS)}
+    numbers = {one.column.name: one.source.reader for one in choice.modelled}
     account = Account(
         names=tuple(table.name for table in tables),
         rows=packer.rows,
@@ -221,14 +271,18 @@ def _finish(stage: Stage, tables: list[Table], budget: Budget, new_store: Callab
         columns=packer.names[: packer.modelled],
         skipped=choice.skipped,
         missing=packer.missing,
-        counts=tuple(one.column.name for one in choice.modelled if one.name in choice.counts and not reading.transform),
+        counts=tuple(
+            one.column.name for one in choice.modelled if one.name in choice.counts and one.column.name not in derived
+        ),
         spilled=store.spilled,
-        notes=tuple(note for table in tables for note in table.notes),
+        notes=(*(pace.notes if pace else ()), *(note for table in tables for note in table.notes)),
         lost=arrangement.lost,
         splits=tuple(dict.fromkeys(table.split for table in tables if as_steps and table.split)),
         unit=request.unit,
         given=given,
-        input=reading.remembered() | ({"exclude": arrangement.overlooked} if arrangement.overlooked else {}),
+        censored=censored,
+        stands_still=arrangement.stands_still,
+        input=remembered,
     )
     return Prepared(
         columns=tuple(one.column for one in choice.modelled),
@@ -239,7 +293,10 @@ def _finish(stage: Stage, tables: list[Table], budget: Budget, new_store: Callab
         account=account,
         notices=(*choice.notices, *arrangement.notices),
         spelled={one.column.name: one.name for one in choice.used},
-        decisions=None if arrangement.lost else stage.decisions(choice),  # losses are weighed as a whole
+        # Lost changes and uneven times are weighed as a whole.
+        decisions=None if arrangement.lost or (pace and pace.notes) else stage.decisions(choice),
+        timeline=_of_sequences(pace.timeline if pace else None, packer.sequences),
+        _spellings={name: (each.mark, each.unit or "") for name, each in numbers.items() if isinstance(each, Numbers)},
         _origin=origin,
         _placement=arrangement.placement,
         _all_sequences=stage.sequence_names,

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,33 +13,90 @@ from emfit.arrays import Floats
 from emfit.data import arrow, limits
 from emfit.data.columns import Context, Dates, Numbers, ReadAgain, Reader, Symbols, sample
 from emfit.data.dates import mostly_dates
-from emfit.data.formats.base import Block, Table, as_argument, quoted
+from emfit.data.formats.base import Block, NoColumnError, Table, as_argument, quoted
 from emfit.data.options import Reading, Request, Wanted
-from emfit.data.spelling import mostly_numbers
+from emfit.data.spelling import FEW, are_quantities, is_number, listing, mostly_numbers, names
+from emfit.data.transforms import TRACK_COLUMNS, assignments
 from emfit.errors import EmfitError, Notice, UsageError
 from emfit.model.cells import Column
 
+SUBJECT_NAME = re.compile(
+    r"(?i)(subj(ect)?|patient|participant|respondent|person|individual|animal)([ _.-]?(id|no|nr|num(ber)?))?"
+)
 _ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row[ _.]?(names?|num(ber)?|no)?|no\.|#|unnamed: 0(\.\d+)?"
     r"|\.\.\.1|__index_level_\d+__|(unix[ _]?)?time[ _]?stamp|date(time)?)|.*[a-z](ID|Id)"
 )
-TEXT, DATES, ID, COUNTER = "text", "dates", "an ID", "a counter"
+TEXT, FREE_TEXT, DATES, ID, COUNTER = "text", "free text", "dates", "an ID", "a counter"
+CODES = "a few codes, which emfit mix takes"
 _SHORT_TABLE = 30  # rows
+
+
+def columns_meant(table: Table, name: str) -> list[str]:
+    """The column of this name, as it was asked for; or else those of a range A:D or a pattern Q*."""
+    try:
+        table.find(name)
+        return [name]
+    except NoColumnError as error:
+        if "*" in name:
+            pattern = re.compile(".*".join(map(re.escape, re.split(r"\*+", name))), re.IGNORECASE | re.DOTALL)
+            if found := list(filter(pattern.fullmatch, table.names)):
+                return found
+        for colon in re.finditer(":", name):
+            try:
+                ends = [table.names.index(table.find(end)) for end in (name[: colon.start()], name[colon.end() :])]
+                return table.names[min(ends) : max(ends) + 1][:: 1 if ends[0] <= ends[1] else -1]
+            except NoColumnError as lacking:
+                error = lacking if name.count(":") == 1 else error
+        raise error from None
+
+
+def spelled_out(table: Table, request: Request, reading: Reading) -> tuple[Request, Reading, dict[str, list[str]]]:
+    """With ranges and patterns as the columns they stand for, and a track's columns. Also what each name stood for."""
+    if request.default == "none" and not request.columns:
+        return request, replace(reading, transform=None, track=None, limits=(), event=None), {}
+    known = set(table.names)
+    if request.keep_rows and known >= set(TRACK_COLUMNS) and not known >= set(names(reading.track)):
+        reading = replace(reading, track=None)  # as in a sample of the model
+
+    def meant(name: str) -> list[str]:
+        is_exact = request.keep_rows or (reading.track and name in TRACK_COLUMNS)
+        return [name] if is_exact else columns_meant(table, name)
+
+    def each(columns: Iterable[str]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(column for name in columns for column in meant(name)))
+
+    def assigned(option: str | Iterable[str] | None) -> tuple[str, ...]:
+        return tuple(f"{listing(each(columns))}={value}".removeprefix("=") for columns, value in assignments(option))
+
+    listed = {one.name: meant(one.name) for one in request.columns}
+    wanted = {name: Wanted(name, "number") for name in TRACK_COLUMNS if reading.track and not request.keep_rows}
+    roles = [reading.id, reading.time, reading.event_column, request.weights, request.labels, *names(reading.track)]
+    taken = {name.casefold() for name in (*roles, *each(request.exclude), *(one.name for one in request.given)) if name}
+    for one in request.columns:
+        if listed[one.name] != [one.name]:
+            listed[one.name] = [name for name in listed[one.name] if name.casefold() not in taken]
+        for name in listed[one.name]:
+            if name == one.name or wanted.get(name, replace(one, kind="auto")).kind == "auto":
+                wanted[name] = replace(one, name=name)
+    if request.columns and not wanted:
+        raise UsageError(f"The columns {listing(listed)} all have other uses, so none is left to model.")
+    request = replace(request, columns=tuple(wanted.values()), exclude=each(request.exclude))
+    return request, replace(reading, transform=assigned(reading.transform), limits=assigned(reading.limits)), listed
 
 
 class ColumnReader:
     """A column that may be modelled. Its values are staged under `key`."""
 
-    def __init__(self, wanted: Wanted, name: str, request: Request, context: Context) -> None:
+    def __init__(self, wanted: Wanted, name: str, request: Request, context: Context, is_default: bool = False) -> None:
         self.wanted, self.name, self.key = wanted, name, f"column {name}"
-        self._request, self._context = request, context
-        self._is_default = wanted not in (*request.columns, *request.given)
+        self._request, self._context, self._is_default = request, context, is_default
         self.reader: Reader | None = None
         self.why_not: str | None = None
         self.fault: EmfitError | None = None  # which matters only if no other column is left
         self._as_numbers: Numbers | None = None  # a second reading, if need be, to see whether it is a counter
         self.is_index = False  # it is the first of several, and the header gave it no name
-        if wanted.symbols is not None or (not self._is_default and wanted.kind == "symbol"):
+        if wanted.symbols is not None or (not is_default and wanted.kind == "symbol"):
             self.reader = self._symbols()
 
     def _symbols(self) -> Symbols:
@@ -55,21 +113,37 @@ class ColumnReader:
                 self._as_numbers.read(block)
             except EmfitError:
                 self._as_numbers = None
-            self._context.plain.discard(self.name)  # symbols must stay as typed
         try:
-            return self.reader.read(block) if self.reader else None
+            values = self.reader.read(block) if self.reader else None
         except EmfitError as error:
+            self._try_as_classes()
             if not (self.why_not or (self._is_default and isinstance(self.reader, Symbols))):
                 raise
-            self.reader, self.why_not, self.fault = None, self.why_not or ID, error
+            self.reader, self._as_numbers, self.why_not, self.fault = None, None, self.why_not or ID, error
             return None
+        if isinstance(self.reader, Numbers) and self.reader.limited:
+            self._try_as_classes()
+        elif isinstance(self.reader, Symbols) and self.name in self._context.worded and not _classes(self.reader.codes):
+            self._context.numeric.add(self.name)
+            raise ReadAgain
+        return values
+
+    def _try_as_classes(self) -> None:
+        """In a table of all kinds of column, 4, 6, 8 and rotary are classes, as are 1, 2 and >2."""
+        may_be_symbols = self._request.default == "all" and self.wanted.kind == "auto" and not self.why_not
+        may_be_symbols &= not self._context.reading.takes_as_numbers(self.name)
+        has_few = isinstance(self.reader, Numbers) and self.reader.few is not None
+        if may_be_symbols and has_few and self.name not in self._context.worded:
+            self._context.worded.add(self.name)
+            raise ReadAgain
 
     def _guess(self, block: Block) -> None:
-        if not (cells := sample(block, self.name, self._context.missing)):
+        context = self._context
+        if not (cells := sample(block, self.name, context.missing)):
             return
-        typed = arrow.is_numeric(block.columns[self.name])
-        numeric = typed or self.name in self._context.numeric or mostly_numbers(cells)
-        numeric |= not self._is_default and self.wanted.kind == "number"
+        is_sure = arrow.is_numeric(block.columns[self.name]) or self.name in context.numeric
+        is_sure |= not self._is_default and self.wanted.kind == "number"
+        numeric = is_sure or (self.name not in context.worded and are_quantities(cells))
         if self._is_default and mostly_dates(cells):
             self.why_not = DATES
             return
@@ -78,14 +152,15 @@ class ColumnReader:
         if self._is_default and not numeric and (self._request.default == "numbers" or self.wanted.kind == "number"):
             self.why_not = self.why_not or TEXT
         else:
-            self._as_numbers = Numbers(self.name, self._context) if numeric else None
+            self._as_numbers = Numbers(self.name, context, self._request.censorable) if numeric else None
             self.reader = self._as_numbers if numeric and self.wanted.kind != "symbol" else self._symbols()
 
     def _looks_like_id(self, cells: list[str], numeric: bool) -> bool:
         if numeric and not all(re.fullmatch(r"[^.,]*([.,]0)?", cell) for cell in cells):
             return False
         coded = numeric and any(re.fullmatch("0[0-9]{2,}|[0-9]{16,}", cell) for cell in cells)
-        return self.is_index or coded or _ID_NAME.fullmatch(self.name) is not None
+        subjects = (numeric or len(set(cells)) > FEW) and SUBJECT_NAME.fullmatch(self.name)
+        return bool(self.is_index or coded or subjects or _ID_NAME.fullmatch(self.name))
 
     def _check_still_text(self, block: Block) -> None:
         cells = sample(block, self.name, self._context.missing, 32)
@@ -97,14 +172,27 @@ class ColumnReader:
         """Once all is read. With `has_numbers`, text is not wanted."""
         if self.why_not or not self._is_default:
             return self.why_not
-        numbers = self._as_numbers
+        numbers, reader = self._as_numbers, self.reader
         if numbers and numbers.counting.is_counter(numbers.few is None or bool(self._context.reading.id)):
             return COUNTER
-        if not isinstance(self.reader, Symbols):
-            return None
-        if len(self.reader.codes) > max(0.8 * self.reader.observed, 10):
+        if numbers and numbers.counting.numbers_subjects and not self._request.sequential:  # a series may wander so
             return ID
+        if not isinstance(reader, Symbols):
+            return None
+        if len(reader.codes) > max(0.8 * reader.observed, 10):
+            return ID
+        # The share of the symbols seen once estimates the probability that a new row has one never seen.
+        if len(reader.codes) > FEW and list(reader.counts.values()).count(1) > 0.1 * reader.observed:
+            return TEXT if has_numbers else FREE_TEXT
         return TEXT if has_numbers else None
+
+
+def _classes(symbols: Iterable[str]) -> bool:
+    """Whether these are a few whole numbers, and words that are no signs for a missing value, as ? and #REF! are."""
+    numbers = [symbol for symbol in symbols if is_number(symbol)]
+    words = set(symbols) - set(numbers)
+    are_whole = all(re.fullmatch(r"[^.,]*([.,]0)?", number) for number in numbers)
+    return are_whole and max(len(numbers), len(words)) <= FEW and all(re.match(r"(?!#).*\w", word) for word in words)
 
 
 class GivenReader(ColumnReader):
@@ -118,7 +206,7 @@ class GivenReader(ColumnReader):
         if cells := sample(block, self.name, self._context.missing):
             if self.wanted.kind == "date" or are_dates(cells):
                 self.reader = Dates(self.name, self._context)
-            elif self.wanted.kind == "number" or self.name in self._context.numeric or mostly_numbers(cells):
+            elif self.wanted.kind == "number" or are_quantities(cells):
                 self.reader = Numbers(self.name, self._context)
             else:
                 self.reader = self._symbols()
@@ -130,11 +218,15 @@ def are_dates(cells: list[str]) -> bool:
 
 
 def column_readers(table: Table, taken: set[str], request: Request, context: Context) -> list[ColumnReader]:
-    """The columns asked for, or else all that have no other role."""
-    excluded = {table.find(name) for name in request.exclude}
+    """The columns asked for, or else all that have no other role. A track's step and turn read its X and Y."""
+    track = dict(zip(TRACK_COLUMNS, map(table.find, names(context.reading.track)), strict=False))
+    excluded = {track.get(name) or table.find(name) for name in request.exclude}
     taken = taken | {table.find(one.name) for one in request.given}
     defaults = [Wanted(name, request.kind) for name in table.names if name not in taken and request.default != "none"]
-    found = [ColumnReader(one, table.find(one.name), request, context) for one in request.columns or defaults]
+    found = [
+        ColumnReader(one, track.get(one.name) or table.find(one.name), request, context, not request.columns)
+        for one in request.columns or defaults
+    ]
     for one in found:
         first_nameless = one.name == table.names[0] and one.name in table.nameless
         one.is_index = first_nameless and len(table.nameless) < len(table.names)
@@ -144,7 +236,7 @@ def column_readers(table: Table, taken: set[str], request: Request, context: Con
 def given_readers(table: Table, request: Request, context: Context) -> list[ColumnReader]:
     """One for each given column that is not modelled too, of the kind that suits all its uses."""
     merged = {one.name: one for one in request.columns}
-    for one in request.given:
+    for one in (*request.given, *(Wanted(name, "number") for name in names(context.reading.track))):
         other = merged.setdefault(one.name, one)
         if "symbol" in (kinds := {one.kind, other.kind}) and kinds & {"number", "date"}:
             raise UsageError(f"Column {quoted(one.name)} cannot be both symbols and numbers. Use it in one way.")
@@ -178,6 +270,9 @@ class UsedColumn:
 class ColumnChoice:
     modelled: list[UsedColumn] = field(default_factory=list)
     given: list[UsedColumn] = field(default_factory=list)  # but for those that are modelled too
+    limits: dict[int, tuple[float, float]] = field(default_factory=dict)  # by the index of a modelled column
+    cut_short: int | None = None  # the modelled column that --event is about
+    censored: list[int] = field(default_factory=list)  # those that may have values which are only limits
     skipped: dict[str, str] = field(default_factory=dict)
     counts: list[str] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
@@ -194,8 +289,13 @@ def choose_columns(
     found = [c for c in found if request.columns or c.reader or c.why_not or c.name not in table.nameless]
     has_numbers = any(isinstance(c.reader, Numbers) and not c.reason_to_skip(False) for c in found)
     reasons = {c: c.reason_to_skip(has_numbers and request.default != "all") for c in found}
+    measured = [c.reader for c in found if not reasons[c] and isinstance(c.reader, Numbers)]
+    as_numbers = {c for c in found if reading.takes_as_numbers(c.wanted.name)}
+    codes = _codes(measured) if not request.columns else []
+    if request.default == "measurements":
+        reasons |= {c: CODES for c in found if c.reader in codes and c not in as_numbers}
     used = [c for c in found if not reasons[c]]
-    for last_resort in COUNTER, ID:
+    for last_resort in FREE_TEXT, COUNTER, ID:
         used = used or [c for c in found if reasons[c] == last_resort and c.reader]
     choice = ColumnChoice(skipped={c.name: why for c, why in reasons.items() if why and c not in used})
     if not used and request.default != "none":
@@ -207,20 +307,47 @@ def choose_columns(
     if not request.keep_rows:
         _refuse_empty(table, used, given)
     numbers = [c.reader for c in used if isinstance(c.reader, Numbers)]
-    stay_numbers = bool(reading.transform) and all(reader.few is not None for reader in numbers)
+    needs_numbers = any(option.others for option in reading.of_numbers.values())
+    stay_numbers = needs_numbers and all(reader.few is not None for reader in numbers)
     covariates = {one.name for one in request.given if one.kind != "symbol"}
-    choice.modelled = [_use(c, stay_numbers or c.wanted.name in covariates) for c in used]
+    choice.modelled = [_use(c, stay_numbers or c in as_numbers or c.wanted.name in covariates) for c in used]
+    _apply_options(choice, table, request, reading)
     choice.given = [_use(c, True) for c in given]
     choice.counts = [reader.name for reader in numbers if reader.is_whole and 0 <= reader.least < np.inf]
     if len(used) == len(choice.counts) == 1 and not (request.sequential or request.weights or request.columns):
         _refuse_frequencies(table, used[0], [c.reader for c in found if c not in used and reasons[c] == COUNTER])
-    if not request.columns:
-        choice.notices = _group_codes(numbers, choice.modelled, request.sequential)
+    choice.notices = _group_codes([one for one in choice.modelled if one.source.reader in codes], request.sequential)
     if not request.keep_rows:
         choice.notices += [notice for one in choice.modelled for notice in _similar_symbols(one.column)]
     if reading.depends_on_order(request) and reading.time is None:
         choice.notices += _falling([c.reader for c in found if c not in used and isinstance(c.reader, Numbers)])
     return choice
+
+
+def _apply_options(choice: ColumnChoice, table: Table, request: Request, reading: Reading) -> None:
+    """Check the options that are about columns of numbers, and find the columns that are censored."""
+    numeric = {at: one for at, one in enumerate(choice.modelled) if one.column.symbols is None}
+    options = reading.of_numbers
+    for flag, option in options.items():
+        unused = option.named.keys() - {option.key(one.column.name) for one in numeric.values()}
+        if unused and not request.keep_rows:
+            raise EmfitError(f"{flag} names {quoted(min(unused))}, which is not among the modelled columns of numbers.")
+        if option.others and not numeric:
+            raise EmfitError(f"{flag} applies to numbers, and no column used from {table.name} is.")
+    choice.limits = {at: ends for at, one in numeric.items() if (ends := options["--limits"].of(one.column.name))}
+    if reading.event:
+        times = [at for at, one in numeric.items() if options["--event"].of(one.column.name)]
+        if len(times) != 1:
+            event = as_argument([reading.event_column])
+            raise EmfitError(f"--event needs one modelled column of times. Name it, as in --event COL={event}.")
+        choice.cut_short = times[0]
+    limited = [at for at, one in numeric.items() if getattr(one.source.reader, "limited", False)]
+    choice.censored = [at for at in numeric if at in choice.limits or at in limited or at == choice.cut_short]
+    if choice.censored and not request.censorable:
+        raise UsageError("This model cannot take censored values. Drop --limits and --event.")
+    for name in (numeric[at].column.name for at in choice.censored):
+        if (transform := reading.transforms.of(name)) and transform.is_change:
+            raise EmfitError(f"{quoted(name)} is censored, so its changes are unknown. Drop --transform {transform}.")
 
 
 def _refuse_empty(table: Table, used: list[ColumnReader], given: list[ColumnReader]) -> None:
@@ -237,7 +364,12 @@ def _use(source: ColumnReader, stay_numbers: bool) -> UsedColumn:
     if isinstance(reader, Symbols):
         symbols, recode = reader.sorted()
         return replace(plain, column=Column(source.wanted.name, symbols), recode=recode)
-    if isinstance(reader, Numbers) and reader.few and source.wanted.kind == "auto" and not stay_numbers:
+    if (
+        isinstance(reader, Numbers)
+        and reader.few
+        and source.wanted.kind == "auto"
+        and not (stay_numbers or reader.limited)
+    ):
         levels = sorted(reader.few)
         symbols = tuple(reader.few[level] for level in levels)
         return replace(plain, column=Column(source.wanted.name, symbols), levels=np.array(levels))
@@ -275,19 +407,24 @@ def _falling(skipped: list[Numbers]) -> list[Notice]:
     return [Notice("falling_counter", message.format(quoted(one.name))) for one in skipped if one.counting.counts_down]
 
 
-def _group_codes(numbers: list[Numbers], chosen: list[UsedColumn], sequential: bool) -> list[Notice]:
-    """Few whole values among measurements; or, as symbols in a series, in one stretch each."""
+def _codes(numbers: list[Numbers]) -> list[Numbers]:
+    """The columns of a few whole values, each seen often, that stand beside measurements."""
     if all(reader.few is not None for reader in numbers):
         return []
-    symbolic = {one.name for one in chosen if one.column.symbols}
-    return [
-        Notice(
-            "group_code",
-            f"Column {quoted(reader.name)} has only {len(reader.few)} whole values, like a code for groups. "
-            f"If it is one, give it to {'--id or ' * sequential}--exclude.",
-        )
-        for reader in numbers
-        if reader.few
-        and 1 < len(reader.few) <= reader.observed / 5
-        and (reader.name not in symbolic or (sequential and reader.counting.changes < len(reader.few)))
+    return [reader for reader in numbers if 1 < len(reader.few or ()) <= reader.observed / 5 and not reader.limited]
+
+
+def _group_codes(codes: list[UsedColumn], sequential: bool) -> list[Notice]:
+    """For codes that are modelled as numbers; or, as symbols in a series, that come in one stretch each."""
+    suspects = [
+        one.name
+        for one in codes
+        if isinstance(reader := one.source.reader, Numbers)
+        and (not one.column.symbols or (sequential and reader.counting.changes < len(one.column.symbols)))
     ]
+    if not suspects:
+        return []
+    subject = f"Column {quoted(suspects[0])} has"
+    subject = f"Columns {', '.join(map(quoted, suspects))} have" if suspects[1:] else subject
+    message = f"{subject} only a few whole values, like codes for groups. If so, give --exclude {as_argument(suspects)}"
+    return [Notice("group_code", message + ", or --id if they tell series apart" * sequential + ".")]

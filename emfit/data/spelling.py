@@ -1,9 +1,10 @@
-"""How people write numbers and missing values."""
+"""How people write numbers, symbols, missing values and lists of columns."""
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from emfit.data import arrow
 from emfit.data.arrow import Array
 
 MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "Null", "#N/A", "<NA>"})
+FEW = 12  # whole numbers with no more distinct values than this are symbols by default
 OTHER_MARK = {".": ",", ",": "."}
 
 _SPACES = " \u00a0\u202f\u2009"
@@ -30,6 +32,66 @@ def _pattern(mark: str) -> str:
 
 NUMBER = {mark: _pattern(mark) for mark in OTHER_MARK}  # by decimal mark
 _PLAIN = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_SIZES = {"k": "e3", "K": "e3", "M": "e6", "B": "e9", "T": "e12"}
+_LETTERS = "A-Za-zµμΩÅ°‰℃℉А-я一-龥"
+# A number with what may stand around it: the side of a limit, and a unit or one of the sizes.
+_QUANTITY = (
+    f"^(?P<side>[<>]=?|[≤≥])?[{_SPACES}]?"
+    f"(?P<number>[-+−({_CURRENCY}{_SPACES}]*[0-9.,'’{_SPACES}]*[0-9](?:[eE][-+]?[0-9]+)?(?:[{_SPACES}]?[%{_CURRENCY}])?)"
+    f"(?P<unit>[{_SPACES}]?[{_LETTERS}][{_LETTERS}/^²³·]{{0,11}}(?:[23.]|-[123])?)?$"
+)
+
+
+def names(value: str | Iterable[Any] | None) -> tuple[str, ...]:
+    """From "a,b" or ["a", "b"]. In text, a name that holds a comma is put in double quotes, as in a CSV header."""
+    if isinstance(value, str):
+        value = (part.strip().strip('"') for part in re.findall(r'\s*"[^"]*"|[^,]+', value))
+    return tuple(dict.fromkeys(str(name) for name in (() if value is None else value)))
+
+
+def listing(columns: Iterable[Any]) -> str:
+    """The inverse of `names`."""
+    return ",".join(f'"{name}"' if "," in name else name for name in map(str, columns))
+
+
+def _parts(cell: str) -> tuple[str, str, str]:
+    """The side, the number and the unit. A cell that is no quantity is all in the middle."""
+    found = re.match(_QUANTITY, cell) if len(cell) < 60 else None
+    return (found["side"] or "", found["number"], found["unit"] or "") if found else ("", cell, "")
+
+
+def is_quantity(cell: str) -> bool:
+    """Whether the cell is a number, if perhaps a limit or one with a unit."""
+    return is_number(_parts(cell)[1])
+
+
+def are_quantities(cells: Collection[str]) -> bool:
+    """Whether these observed cells are a numeric column. Classes such as 1st, 36 months, 12B and >50K are not."""
+    parts = [_parts(cell) for cell in cells]
+    numbers = [number for _, number, _ in parts]
+    exact = [cell for cell, (side, _, _) in zip(cells, parts, strict=True) if not side]
+    if not exact:
+        return len({side[0] in "<≤" for side, _, _ in parts}) == 1
+    if mostly_numbers(exact):
+        return True
+    units = {unit for _, _, unit in parts} - {"", *_SIZES}
+    are_codes = len(units) > 4 or (len(units) > 1 and any(re.fullmatch("st|nd|rd|th|.", unit) for unit in units))
+    are_measured = len(set(numbers)) > FEW or any(re.search("[.,][0-9]", n) for n in numbers if is_number(n))
+    return mostly_numbers(numbers) and are_measured and not are_codes
+
+
+def taken_apart(cells: Array) -> tuple[Array, Array, Array]:
+    """Trimmed cells as the side of a limit, the number with any size as its exponent, and the unit."""
+    for size, exponent in _SIZES.items():
+        if arrow.flags(pc.ends_with(cells, size)).any():
+            cells = pc.replace_substring_regex(cells, f"([0-9]){size}$", rf"\1{exponent}")
+    sides, numbers, units = pc.extract_regex(cells, _QUANTITY).flatten()
+    return sides, pc.coalesce(numbers, cells), units
+
+
+def currencies(cells: Array) -> Array:
+    """Each cell's sign, or null."""
+    return pc.extract_regex(cells, f"(?P<sign>[{_CURRENCY}])").flatten()[0]
 
 
 def is_number(cell: str, marks: str = ".,") -> bool:
@@ -57,6 +119,13 @@ def plain_spaces(text: str) -> str:
 def appearance(word: str) -> str:
     """Equal for words that differ only in ways that cannot be seen."""
     return word if word.isascii() else plain_spaces(unicodedata.normalize("NFC", word))
+
+
+def caseless(word: str) -> str:
+    """Equal for spellings of one word. Single letters keep their case, as do the pairs of a genotype: Aa, AaBb."""
+    folded = appearance(word).casefold()
+    letters = "".join(filter(str.isalpha, folded))
+    return appearance(word) if len(letters) < 2 or letters[::2] == letters[1::2] else folded
 
 
 def natural(word: str) -> tuple[bool, float, str, str]:

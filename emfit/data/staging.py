@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from emfit.arrays import Bools, Floats, Ints
 from emfit.data import arrow, limits
-from emfit.data.columns import FEW, Context, Dates, Numbers, ReadAgain, Reader, Symbols, Times, sample, settle_marks
+from emfit.data.columns import Context, Dates, Numbers, ReadAgain, Reader, Symbols, Times, sample, settle_marks
 from emfit.data.dates import mostly_dates
 from emfit.data.formats.base import Block, Table, quoted
 from emfit.data.options import Request
-from emfit.data.selection import ColumnChoice, are_dates, column_readers, given_readers
-from emfit.data.spelling import is_number, mostly_numbers
+from emfit.data.selection import SUBJECT_NAME, ColumnChoice, are_dates, column_readers, given_readers
+from emfit.data.spelling import FEW, appearance, is_number, mostly_numbers
 from emfit.data.store import ArrayStore
 from emfit.errors import EmfitError, UsageError
 
@@ -24,10 +24,8 @@ _TIME_NAME = re.compile(
     r"(?i)(.*[ _.])?(t|time|time[ _]?stamp|ts|epoch|date(time)?|year|yr|quarter|month|week|day|period|step|wave)"
     r"([ _.(].*)?"
 )
-_SERIES_NAME = re.compile(
-    r"(?i:(.*[ _.-])?id|id[ _.-].*|(subj(ect)?|patient|participant|person|individual|animal)([ _.-]?(id|no|number))?)"
-    r"|.*[a-z](ID|Id)"
-)
+_SERIES_NAME = re.compile(r"(?i:(.*[ _.-])?id|id[ _.-].*)|.*[a-z](ID|Id)")
+_EVENTS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
 _ENOUGH = 10 * FEW  # cells, to tell a measurement from a counter or a code
 
 
@@ -55,6 +53,9 @@ class Stage:
         self._first, self._context = first, context
         ordered, reading = self.reading.depends_on_order(request), self.reading
         named = {"id": reading.id, "time": reading.time, "weights": request.weights, "labels": request.labels}
+        named["event"] = reading.event_column
+        if reading.every not in (None, "", "row") and not (reading.time and ordered) and not request.keep_rows:
+            raise UsageError("--every needs --time, and steps: those of an HMM, of --track, or of diff or logreturn.")
         if request.keep_rows and not ordered:  # new data need not have a column that nothing depends on
             del named["time"]
         self.roles = {role: first.find(name) for role, name in named.items() if name}
@@ -72,7 +73,7 @@ class Stage:
             )
         # Other columns that may show the rows to be out of order, or to belong to several series, by their keys.
         self.watched: dict[str, Reader] = {}
-        others = {*self.roles.values(), *(first.find(one.name) for one in request.columns)}
+        others = {*self.roles.values(), *(one.name for one in self.columns if request.columns)}
         self._unseen = [name for name in first.names if name not in others and ordered]
         self.total_weight = 0.0
         self.sequence_names: list[str] = []
@@ -93,7 +94,7 @@ class Stage:
         several = sum(map(len, groups)) > 1
         for group in groups:
             # The files of a folder are parts of one table, so they share their IDs.
-            ids = Symbols(self.roles["id"], "".__eq__, math.inf) if "id" in self.roles else None
+            ids = Symbols(self.roles["id"], "".__eq__, math.inf, alike=appearance) if "id" in self.roles else None
             for table in group:
                 self._read_table(table, ids, f"{table.name}:" * several, progress)
             self.sequence_names += ids.codes if ids else ()
@@ -137,6 +138,9 @@ class Stage:
             self._empty.append(self.rows + np.flatnonzero(empty))
         columns = {one.key: one.read(block) for one in (*self.columns, *self.given)}
         arrays = {name: values for name, values in columns.items() if values is not None}
+        for one in self.columns:
+            if isinstance(one.reader, Numbers) and one.reader.sides is not None:
+                arrays[f"sides of {one.key}"] = one.reader.sides
         arrays |= dict(self._watch(block))
         arrays |= dict(self._roles(block, ~empty))
         arrays["span"] = np.array([self.rows, self.rows + len(block), len(self.sequence_names)])
@@ -170,7 +174,7 @@ class Stage:
             if mostly_dates(cells) or (_TIME_NAME.fullmatch(name) and mostly_numbers(cells)):
                 if "time" not in self.roles:
                     self.watched[f"watched {name}"] = (Dates if mostly_dates(cells) else Numbers)(name, apart)
-            elif _SERIES_NAME.fullmatch(name) and "id" not in self.roles:
+            elif (_SERIES_NAME.fullmatch(name) or SUBJECT_NAME.fullmatch(name)) and "id" not in self.roles:
                 self.watched[f"watched {name}"] = Symbols(name, missing.__contains__, limits.SYMBOLS)
         for key, reader in list(self.watched.items()):
             try:
@@ -187,6 +191,11 @@ class Stage:
             yield "weights", weights
         if self.labels:
             yield "labels", self.labels.read(block)
+        if name := self.roles.get("event"):
+            words, indices = arrow.encode(self._context.missing.blank_out(arrow.text(block.columns[name])))
+            events = np.array([*(_EVENTS.get(word.lower(), 2) for word in words), -1], np.int8)[indices]
+            _require(block, events < 2, name, "is neither 0 nor 1. Write 0 where the time was cut short, and else 1.")
+            yield "event", events
         if name := self.roles.get("time"):
             if self.time is None and filled.any():
                 self.time = self._time_reader(block, name)
@@ -197,7 +206,8 @@ class Stage:
 
     def _time_reader(self, block: Block, name: str) -> Times | Dates:
         cells = sample(block, name, self._context.missing)
-        return (Times if mostly_numbers(cells) and not are_dates(cells) else Dates)(name, self._context)
+        are_packed = all(mostly_dates([cell]) for cell in cells)  # as in 20240331
+        return (Times if mostly_numbers(cells) and not (are_packed or are_dates(cells)) else Dates)(name, self._context)
 
     def decisions(self, choice: ColumnChoice) -> Hashable | None:
         """What was decided from these files, or None where more files could change it.
@@ -212,6 +222,7 @@ class Stage:
             any(not reader or reader.observed < _ENOUGH for reader in used),
             # A counter may break off in another file, and distinct IDs may come again.
             any(one.fault or (not one.why_not and one.reason_to_skip(False)) for one in self.columns),
+            choice.censored or self.reading.track,  # whose counts and zeros are those of all the files
             len(dates) > 1,  # any one of which may be the one that ascends
             not all(re.match("[0-9]{4}", day) for day in days),  # day or month first; which century, or which day
         )
@@ -223,7 +234,15 @@ class Stage:
 
 def _findings(reader: Reader | None) -> Hashable:
     if isinstance(reader, Numbers):
-        return reader.mark, reader.is_proved, reader.doubt is None, reader.has_hundreds, frozenset(reader.few or ())
+        return (
+            reader.mark,
+            reader.is_proved,
+            reader.doubt is None,
+            reader.has_hundreds,
+            frozenset(reader.few or ()),
+            reader.unit,
+            reader.currency,
+        )
     return frozenset(reader.codes) if isinstance(reader, Symbols) else reader and reader.name
 
 

@@ -4,17 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from emfit.data import needs_version_2
 from emfit.errors import Notice
 from emfit.model.model import Model
 
 FORMAT = "emfit-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the latest; a model that needs nothing new is written as 1
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
     model: Model
-    input: Mapping[str, Any] = field(default_factory=dict)  # how the data was prepared: id, time, na, transform
+    input: Mapping[str, Any] = field(default_factory=dict)  # the reading options that were given
     names: tuple[str, ...] | None = None  # of the components, from labels
     report: Mapping[str, Any] = field(default_factory=dict)  # the file's "fit"; empty in one written by hand
     warnings: tuple[Notice, ...] = ()
@@ -23,7 +24,7 @@ class Fitted:
         """The model file's content."""
         return {
             "format": FORMAT,
-            "format_version": FORMAT_VERSION,
+            "format_version": 2 if needs_version_2(self.input) else 1,
             "model": self.model.latent.name,
             "k": self.model.k,
             **({"names": list(self.names)} if self.names else {}),

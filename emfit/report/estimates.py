@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from emfit.arrays import Floats, Ints, ratio
-from emfit.data.transforms import Transform
+from emfit.data.transforms import Transforms
 from emfit.model.families.base.family import Family
 from emfit.model.parameters import FREE, PositiveDefinite, Probability, Simplex
 from emfit.modelfile.fitted import Fitted
@@ -94,13 +94,13 @@ def singular(name: str) -> str:
 
 
 def emission_tables(
-    blocks: Sequence[Family], parameters: EstimateTree, header: Sequence[str], transform: Transform | None
+    blocks: Sequence[Family], parameters: EstimateTree, header: Sequence[str], transforms: Transforms
 ) -> Iterator[TextTable]:
     """One table for each family, and one for any correlations."""
     families: dict[str, list[_BlockRows]] = {}
     for number, family in enumerate(blocks):
         estimates = {name: parameters["emissions", number, name] for name in family.declared()}
-        families.setdefault(_title(family), []).append(_BlockRows(family, estimates, transform))
+        families.setdefault(_title(family), []).append(_BlockRows(family, estimates, transforms))
     for title, group in families.items():
         rows = [row for block in group for row in block.rows()]
         yield TextTable(title, header, rows, [note for block in group for note in block.notes])
@@ -108,9 +108,11 @@ def emission_tables(
             yield from block.correlations(header)
 
 
-def column_labels(family: Family, transform: Transform | None) -> list[str]:
+def column_labels(family: Family, transforms: Transforms) -> list[str]:
     """The columns as the model sees them. Symbols are never transformed."""
-    return [transform.label(name) if transform and not family.symbolic else name for name in family.columns]
+    return [
+        each.label(name) if (each := transforms.of(name)) and not family.symbolic else name for name in family.columns
+    ]
 
 
 def spreads(family: Family) -> Floats | None:
@@ -134,8 +136,8 @@ def _leading(strengths: Floats) -> Ints:
 
 
 class _BlockRows:
-    def __init__(self, family: Family, estimates: dict[str, Estimates], transform: Transform | None) -> None:
-        self.family, self.estimates, self.columns = family, estimates, column_labels(family, transform)
+    def __init__(self, family: Family, estimates: dict[str, Estimates], transforms: Transforms) -> None:
+        self.family, self.estimates, self.columns = family, estimates, column_labels(family, transforms)
         self.notes: list[str] = []
 
     def rows(self) -> Iterator[list[str]]:

@@ -9,7 +9,7 @@ import numpy as np
 from emfit.apply.forecast import forecast_rows
 from emfit.apply.opening import Applied
 from emfit.apply.rows import blocks_by_column, symbols_of
-from emfit.data.transforms import Transform
+from emfit.data.transforms import Transforms
 from emfit.modelfile.fitted import Fitted
 from emfit.report.estimates import EstimateTree, column_labels, emission_tables, singular, spreads
 from emfit.report.explain import textbook_names
@@ -28,7 +28,7 @@ _MOST_ROWS = 500
 def tables(fitted: Fitted) -> list[TextTable]:
     model, parameters = fitted.model, EstimateTree(fitted)
     labels = [f"{i} {fitted.names[i]}" if fitted.names else str(i) for i in range(model.k)]
-    transform = Transform.parse(name) if (name := fitted.input.get("transform")) else None
+    transforms = Transforms.parse(fitted.input.get("transform"))
     return [
         *choice_tables(fitted.report),
         _summary(fitted),
@@ -36,9 +36,9 @@ def tables(fitted: Fitted) -> list[TextTable]:
         *_matrices(fitted, parameters, labels),
         *(
             list(_textbook(fitted, parameters))
-            or emission_tables(model.blocks, parameters, (model.latent.noun, *labels), transform)
+            or emission_tables(model.blocks, parameters, (model.latent.noun, *labels), transforms)
         ),
-        *_cutoffs(fitted, transform),
+        *_cutoffs(fitted, transforms),
     ]
 
 
@@ -48,6 +48,7 @@ def _summary(fitted: Fitted) -> TextTable:
     rows += [(label, count(report[key])) for key, label in _COUNTS.items() if key in report]
     notes = [" ".join(_how_found(report, latent.k))]
     if transform := fitted.input.get("transform"):
+        transform = transform if isinstance(transform, str) else " ".join(transform)
         notes.append(f"The figures are for the values after the transform {transform}.")
     if "standard_errors" in report:
         notes.append("± gives a standard error; it is left out where it would mislead.")
@@ -110,13 +111,13 @@ def _textbook(fitted: Fitted, parameters: EstimateTree) -> Iterator[TextTable]:
         yield TextTable(f"Family {block.name}: {' of '.join(fitted.model.variables)}", rows=rows)
 
 
-def _cutoffs(fitted: Fitted, transform: Transform | None) -> Iterator[TextTable]:
+def _cutoffs(fitted: Fitted, transforms: Transforms) -> Iterator[TextTable]:
     if not (cutoffs := fitted.report.get("cutoffs")):
         return
     model, widths = fitted.model, spreads(fitted.model.blocks[0])
     place = None if widths is None else min(last_places(widths[:, 0].tolist()))
-    rows = [[column_labels(model.blocks[0], transform)[0], *(amount(each, place) for each in cutoffs)]]
-    if transform and not transform.is_change:
+    rows = [[column_labels(model.blocks[0], transforms)[0], *(amount(each, place) for each in cutoffs)]]
+    if (transform := transforms.of(model.columns[0])) and not transform.is_change:
         with np.errstate(over="ignore"):
             rows.append(["in the data's own units", *map(amount, transform.invert(np.array(cutoffs, dtype=float)))])
     yield TextTable("Cut-offs", rows=rows, notes=[f"A cut-off is where the likeliest {model.latent.noun} changes."])

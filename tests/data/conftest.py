@@ -34,7 +34,7 @@ def gather(prepared):
     values = np.hstack([chunk.by_row(chunk.values) for chunk in chunks]).tolist()
     symbols = {column.name: column.symbols for column in (*prepared.columns, *prepared.given)}
     columns = {
-        name: [None if np.isnan(v) else symbols[name][int(v)] if symbols[name] else v for v in row]
+        name: [None if np.isnan(v) else symbols[name][int(v)] if symbols.get(name) else v for v in row]
         for name, row in zip(chunks[0].columns, values, strict=True)
     }
     starts = [int(chunk.offset + start) for chunk in chunks for start in chunk.starts]

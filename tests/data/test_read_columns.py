@@ -29,6 +29,8 @@ def table(**columns):
         ("site", [f"{n:03}" for n in RNG.integers(0, 200, 40)], "an ID"),
         ("when", pd.date_range("2020-01-01", periods=40).strftime("%d.%m.%Y"), "dates"),
         ("when", pd.date_range("2020-01-01", periods=40).strftime("%Y%m%d"), "dates"),
+        ("Subject", np.repeat([3, 1, 2, 4], 10), "an ID"),
+        ("plot", np.repeat(300 + RNG.permutation(25)[:20], 2), "an ID"),
         ("note", ["a", "b"] * 20, "text"),
     ],
 )
@@ -39,6 +41,42 @@ def test_what_is_skipped(read, name, cells, why):
 
 def test_sorted_measurements_are_data(read):
     assert list(read(table(acid=np.sort(RNG.integers(9000, 30000, 40)), x=X)).columns) == ["acid", "x"]
+
+
+def test_codes_beside_measurements(read):
+    flags = {f"flag{n}": RNG.integers(0, 2, 40) for n in range(7)}
+    assert list(read(table(**flags, x=X), default="measurements").columns) == ["x"]
+    assert list(read(table(**flags), default="measurements").columns) == list(flags)
+    (notice,) = read(table(**flags, x=X)).prepared.notices
+    assert f"--exclude {','.join(flags)}" in notice.message
+
+
+def test_free_text_is_used_only_if_nothing_else_is_left(read):
+    titles = [f"job {n}" for n in [*[0] * 20, *range(20)]]
+    assert read(table(title=titles, x=X), "mix").prepared.account.skipped == {"title": "free text"}
+    assert read(table(n=range(40), title=titles), "hmm").columns == {"title": titles}
+
+
+def test_ranges_and_patterns(read, refusal):
+    text = table(Q1=X, Q2=X, who="a", Q3=X, **{"a:b": X, "R*": X, "R1": X})
+
+    def used(*names, **options):
+        return list(read(text, "hmm", columns=tuple(Wanted(name, "auto") for name in names), **options).columns)
+
+    assert used("q1:Q3", id="who") == used("q*") == ["Q1", "Q2", "Q3"]
+    assert used("a:b", "R*") == used(exclude=("Q1:Q3", "R1")) == ["a:b", "R*"]
+    assert used("Q*", "Q1", exclude=("Q2",)) == ["Q1", "Q3"]
+    assert "no column 'Z*'" in refusal(text, exclude=("Z*",))
+
+
+def test_a_transform_for_each_column(read, refusal):
+    text = table(a=np.exp(X), b=X, c=X, n=[1, 2, 4, 4] * 10)
+    columns = read(text, "mix", transform=["A,n=log", "b:c=diff"]).columns
+    assert np.array(list(columns.values())) == approx(
+        np.array([X[1:], np.diff(X), np.diff(X), np.log([1, 2, 4, 4] * 10)[1:]])
+    )
+    assert read(text, transform=["asinh", "a=log"]).columns["b"] == approx(np.arcsinh(X))
+    assert "'b', which is not among" in refusal(text, transform={"b": "log"}, exclude=("b",))
 
 
 def test_a_counter_is_used_when_nothing_else_is_left(read):
@@ -76,8 +114,8 @@ def test_a_models_symbols_keep_their_order(read, refusal):
 def test_symbols_that_look_the_same_are_one_and_near_ones_are_pointed_out(read):
     same = read(table(drink=["café noir", "cafe\u0301\u00a0noir", "tea"]), "mix", name="t.csv", header=1)
     assert (same.columns["drink"], same.prepared.notices) == (["café noir", "café noir", "tea"], ())
-    near = read(table(answer=["Yes", "no", "yes"]), "mix").prepared
-    assert (near.columns[0].symbols, near.notices[0].code) == (("Yes", "no", "yes"), "similar_symbols")
+    near = read(table(answer=["Yes", "no", "yes."]), "mix").prepared
+    assert (near.columns[0].symbols, near.notices[0].code) == (("Yes", "no", "yes."), "similar_symbols")
 
 
 def test_na_among_codes_of_two_letters(read, refusal):

@@ -51,7 +51,7 @@ def test_the_form_answers_only_what_is_open(option):
 
 def test_the_order_of_dates_is_remembered():
     frame = pd.DataFrame({"day": ["02/01/2024", "01/02/2024", "03/01/2024", "04/01/2024"], "x": [1.5, 9, 2, 4]})
-    model = emfit.hmm(frame, 1, time="day", date_order="dmy", transform="diff")
+    model = emfit.hmm(frame, 1, time="day", date_order="dmy", every="row", transform="diff")
     assert model.score(frame) == approx(model.log_likelihood)
     assert model.score(frame.assign(day=["01/13/2024", "02/01/2024", "01/14/2024", "01/15/2024"])) == approx(
         model.log_likelihood

@@ -61,11 +61,12 @@ class Variable:
         return self.block.predictive().means[..., 0]
 
 
-def variables_of(model: Model, data: Prepared, transform: str | None) -> list[Variable]:
+def variables_of(model: Model, data: Prepared) -> list[Variable]:
     """The columns that the model describes, which leaves out those that only condition another."""
     symbols = {column.name: column.symbols or () for column in data.columns}
+    transforms = {name: str(each) for name in symbols if (each := data.transforms.of(name)) and not symbols[name]}
     return [
-        Variable(block, index, symbols[name], None if block.base.symbolic else transform)
+        Variable(block, index, symbols[name], transforms.get(name))
         for block in model.blocks
         for index, name in enumerate(block.columns)
     ]
@@ -264,7 +265,7 @@ class Digest:
 def digest(applied: Applied) -> Digest:
     check_possible(applied)
     fitted, model, data, reading = applied.fitted, applied.model, applied.read, applied.reading
-    variables = variables_of(model, data, reading.transform)
+    variables = variables_of(model, data)
     numeric, symbolic = ([each for each in variables if bool(each.symbols) == kind] for kind in (False, True))
     bins = empty_bins(numeric[:_MOST_NUMERIC] + symbolic[:_MOST_SYMBOLIC], data.chunks)
     if not bins:
