@@ -1,0 +1,70 @@
+"""The parser of terms takes any text, and gives terms or a plain error."""
+
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from emfit import UsageError
+from emfit.model.terms import Factor, Terms, name_of, parse_formula, term_named
+
+PIECES = [*"ab+*:^()`,~-. 102=\n", "log(", "I(", "cycle(", "offset(", "shared(", "factor(", "year", "1e999", "**", "é"]
+TEXT = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
+quick = settings(derandomize=True, max_examples=400, deadline=None, database=None)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("a*b", "a b a:b"),
+        ("a + a + b:a + a:b + 1", "a b:a"),
+        ("(a + b):c", "a:c b:c"),
+        ("a*b*c", "a b a:b c a:c b:c a:b:c"),
+        ("x^2 + I(x**2) + x^0.5 + log(x)^2", "x^2 x^0.5 log(x)^2"),
+        ("cycle(t, 12.0):g", "sin(t,12):g cos(t,12):g"),
+        ("`a:b` + `it``s` + intercept", "`a:b` `it``s` `intercept`"),
+    ],
+)
+def test_terms_are_written_out_in_order(text, names):
+    assert list(map(name_of, Terms.parse(text, "--formula").terms)) == names.split()
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("y", "'Y ~ TERMS'"),
+        ("y ~", "name is missing"),
+        ("y ~ x - 1", "intercept is always there"),
+        ("y ~ 0 + x", "intercept is always there"),
+        ("y ~ body mass", "backticks"),
+        ("y ~ log(x + 1)", "no expression"),
+        ("y ~ I(a + b)", "one power"),
+        ("y ~ (a + b)^2", "A power"),
+        ("y ~ cycle(t)", "needs a period"),
+        ("y ~ offset(a) + offset(b)", "one offset"),
+        ("y ~ __import__(os)", "no function"),
+        ("y ~ " + "(" * 1000, "nested"),
+        ("y ~ " + "*".join(f"x{i}" for i in range(40)), "limit of 200"),
+    ],
+)
+def test_a_mistake_is_named(text, words):
+    with pytest.raises(UsageError, match=words):
+        parse_formula(text)
+
+
+@quick
+@given(TEXT)
+def test_whatever_is_parsed_comes_back_from_its_name(text):
+    term_named(text)
+    with suppress(UsageError):
+        for term in Terms.parse(text, "--formula").terms:
+            if all(factor.function != "factor" for factor in term):
+                assert term_named(name_of(term)) == term
+
+
+@quick
+@given(TEXT.filter(bool), TEXT.filter(bool), st.integers(0, 2))
+def test_any_column_and_level_have_a_name(column, level, lag):
+    term = Factor(column, "level", level, lag=lag), Factor(level, "log", power=2.0)
+    assert term_named(name_of(term)) == term
