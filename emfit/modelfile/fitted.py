@@ -24,7 +24,7 @@ class Fitted:
         """The model file's content."""
         return {
             "format": FORMAT,
-            "format_version": 2 if needs_version_2(self.input) else 1,
+            "format_version": 2 if needs_version_2(self.input) else self.model.format_version,
             "model": self.model.latent.name,
             "k": self.model.k,
             **({"names": list(self.names)} if self.names else {}),
