@@ -19,6 +19,7 @@ from emfit.fitting.fit import open_fit
 from emfit.modelfile import reading
 from emfit.modelfile.fitted import Fitted
 from emfit.parallel import threads
+from emfit.report.estimates import estimate_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -154,6 +155,20 @@ class Fit(Fitted):
         with _opened(fitted, sources, options) as applied:
             return filled_copy(applied, data, sources)
 
+    def diagnose(
+        self, data: Source, distal: str | None = None, weights: str | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """What `emfit diagnose` gives, as its JSON has it."""
+        from emfit.apply import diagnose  # which needs SciPy
+
+        also = diagnose.outcome_column(self.model, distal)
+        with _opened(*matched(self, data), options, weights, also=also) as applied:
+            return diagnose.diagnosis(applied, distal)
+
+    def estimates(self) -> "pd.DataFrame":
+        """One row for each estimate: parameter, component, estimate, and any se, low and high."""
+        return frame_of([estimate_rows(self)])
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, whole or not at all."""
         check_model_path(path)
@@ -170,10 +185,10 @@ def load(path: str | os.PathLike[str] | dict[str, Any]) -> Fit:
 
 
 def _opened(
-    fitted: Fitted, sources: list[Source], options: dict[str, Any], weights: str | None = None
+    fitted: Fitted, sources: list[Source], options: dict[str, Any], weights: str | None = None, **more: Any
 ) -> AbstractContextManager[Applied]:
     resources: dict[str, Any] = {name: options.get(name) for name in _RESOURCES}
-    return applying(fitted, sources, _reading(options), weights=weights, **resources)
+    return applying(fitted, sources, _reading(options), weights=weights, **resources, **more)
 
 
 def _reading(options: dict[str, Any]) -> Reading:

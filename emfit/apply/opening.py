@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from emfit import parallel
-from emfit.data import NoColumnError, Prepared, Reading, Source, Transform, prepare
+from emfit.data import NoColumnError, Prepared, Reading, Source, Transform, Wanted, prepare
 from emfit.data.survey import Survey, request_for
 from emfit.errors import EmfitError, UsageError, check_whole
 from emfit.model.chunks import Local
@@ -53,6 +53,7 @@ def applying(
     reading: Reading,
     *,
     weights: str | None = None,
+    also: tuple[Wanted, ...] = (),  # other columns to read, which are then among the given ones
     memory: int | str | None = None,
     threads: int | None = None,
     progress: Progress = silent,
@@ -67,6 +68,7 @@ def applying(
     if threads is not None:
         check_whole("--threads", threads, 1)
     request = replace(request_for(model), weights=weights)
+    request = replace(request, given=(*request.given, *also))
     with parallel.threads(threads), ExitStack() as stack:
         preparing = prepare(sources, request, reading.over(fitted.input), memory, partial(progress, "Reading"))
         try:

@@ -23,7 +23,8 @@ from emfit.report.terminal import complain, say
 
 SECTIONS = {
     "Fit a model": ("gmm", "hmm", "coin", "mix"),
-    "Use a model": ("predict", "score", "sample", "forecast", "impute", "show", "report"),
+    "Use a model": ("predict", "score", "sample", "forecast", "impute"),
+    "Judge a model": ("show", "report", "diagnose"),
 }
 COMMANDS = tuple(name for names in SECTIONS.values() for name in names)
 BAD_INPUT, BAD_USAGE, NOT_CONVERGED = 1, 2, 3

@@ -75,7 +75,7 @@ def _page(result: "Result", stream: TextIO) -> str:
 
     fitted, screen = result.fitted, Screen.of(stream)
     drawn = picture(fitted.model, result.data, result.sample, screen)
-    return laid_out([*working(fitted), *tables(fitted), *([drawn] if drawn else [])], screen)
+    return laid_out([*working(fitted), *tables(fitted, brief=True), *([drawn] if drawn else [])], screen)
 
 
 def _rescue(command: str, fitted: "Fitted", path: str | None, options: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ def command(model: str, files: tuple[str, ...], steps: int, output: Output, **op
     """
     from emfit.apply.forecast import check_forecast, forecast_rows
     from emfit.modelfile.reading import read_model
-    from emfit.report.tables import forecast_table
+    from emfit.report.forecasts import forecast_table
 
     fitted = read_model(model)
     check_forecast(fitted.model, steps)

@@ -1,6 +1,6 @@
 """Standard errors from the observed information, which comes from differencing the exact score."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,14 +33,9 @@ def standard_errors(estimate: Estimate) -> Model:
     directions = free_directions(model)
     if not directions:
         return withheld(model)
-    score, information, blocked = _derivatives(estimate, directions)
-    information[blocked], information[:, blocked] = 0, 0
-    amounts, axes = np.linalg.eigh(information)
-    firm = amounts > _FLAT + 1e-10 * amounts[-1]
-    roots = axes / np.sqrt(np.where(firm, amounts, _FLAT))
+    score, roots, firm = _principal_axes(estimate, directions)
     if np.square(score @ roots[:, firm]).sum() / 2 > _SHORT:
         raise UnavailableError("the fit stopped short of a maximum. Raise --max-iter, or lower --tol.")
-    roots[blocked] *= ~firm  # rounding must not lend a held direction a variance
     parts: list[Any] = list(withheld(model).parts)
     ends = np.cumsum([len(each.tangents) for each in directions])
     for each, rows in zip(directions, np.split(roots, ends[:-1]), strict=True):
@@ -49,6 +44,31 @@ def standard_errors(estimate: Estimate) -> Model:
         errors = np.where(known > unknown, np.sqrt(known), np.nan).reshape(each.tangents.shape[1:])
         parts[each.part] = parts[each.part].assigned(**{each.name: errors})
     return Model(parts[0], tuple(parts[1:])).transform(_without_floored_columns)
+
+
+def nudged(estimate: Estimate, step: float) -> Iterator[Model]:
+    """The model, moved by `step` standard errors along each independent axis that the data determines."""
+    _check_size(estimate.model)
+    directions = free_directions(estimate.model)
+    _, roots, firm = _principal_axes(estimate, directions)
+    ends = np.cumsum([len(each.tangents) for each in directions])
+    for axis in roots.T[firm]:
+        parts: list[Any] = list(estimate.model.parts)
+        for each, moves in zip(directions, np.split(step * axis, ends[:-1]), strict=True):
+            value = parts[each.part].value(each.name) + np.tensordot(moves, each.tangents, 1)
+            parts[each.part] = parts[each.part].assigned(**{each.name: value})
+        yield Model(parts[0], tuple(parts[1:]))
+
+
+def _principal_axes(estimate: Estimate, directions: Sequence[Directions]) -> tuple[Floats, Floats, Bools]:
+    """The score; a square root of the covariance, as directions × axes; and the axes that the data determines."""
+    score, information, blocked = _derivatives(estimate, directions)
+    information[blocked], information[:, blocked] = 0, 0
+    amounts, axes = np.linalg.eigh(information)
+    firm = amounts > _FLAT + 1e-10 * amounts[-1]
+    roots = axes / np.sqrt(np.where(firm, amounts, _FLAT))
+    roots[blocked] *= ~firm  # rounding must not lend a held direction a variance
+    return score, roots, firm
 
 
 def _check_size(model: Model) -> None:

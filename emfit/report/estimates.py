@@ -1,24 +1,26 @@
-"""Parameters beside their standard errors, laid out from what each family declares.
+"""Parameters beside their standard errors and intervals, and what each is called.
 
-A row is a quantity, and a column is a component.
+All of it follows from what the parts of a model declare, so that a new family or wrapper needs nothing here.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from emfit.arrays import Floats, Ints, ratio
-from emfit.data.transforms import Transforms
+from emfit.arrays import Bools, Floats, ratio
+from emfit.data.transforms import Transform, Transforms
 from emfit.model.families.base.family import Family
-from emfit.model.parameters import FREE, PositiveDefinite, Probability, Simplex
+from emfit.model.latent.base import NOISE
+from emfit.model.linear import OnTerms
+from emfit.model.model import Model
+from emfit.model.parameters import Part, PositiveDefinite, Probability, Simplex
 from emfit.modelfile.fitted import Fitted
-from emfit.report.text import TextTable, amount, last_places, probability
+from emfit.report.text import amount, last_places, probability
 
-_MANY = 100  # symbols or pairs of columns, past which only the leading ones are shown
-_LEADING = 30
+_Z = 1.959964  # standard errors to either side of a 95% interval
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ class Estimates:
     errors: Floats
     lows: Floats
     highs: Floats
+
+    @classmethod
+    def of(cls, values: Floats, errors: Floats | None = None) -> "Estimates":
+        unknown = np.full(values.shape, np.nan)
+        return cls(values, unknown if errors is None else errors, unknown, unknown)
 
     def __getitem__(self, index: Any) -> "Estimates":
         return Estimates(self.values[index], self.errors[index], self.lows[index], self.highs[index])
@@ -42,158 +49,159 @@ class Estimates:
         values, lows, highs = (np.sqrt(np.maximum(each, 0)) for each in (self.values, self.lows, self.highs))
         return Estimates(values, ratio(self.errors, 2 * values, np.nan), lows, highs)
 
+    def ratios(self) -> list[str]:
+        """From coefficients on a log scale to factors. A factor's error is lopsided, so it becomes an interval."""
+        lows = np.where(np.isnan(self.lows), self.values - _Z * self.errors, self.lows)
+        highs = np.where(np.isnan(self.highs), self.values + _Z * self.errors, self.highs)
+        with np.errstate(over="ignore"):
+            factors = Estimates(np.exp(self.values), self.errors * np.nan, np.exp(lows), np.exp(highs))
+        # What matters in a factor near 1 is how far from 1 it is.
+        places = [min(-2, last_places([each])[0] + 2) if 1e-12 < abs(each) < 1 else None for each in self.values]
+        return factors._cells([partial(amount, place=place) if place else "{:.3g}".format for place in places])
+
     def probabilities(self) -> list[str]:
         return self._cells([probability] * self.values.size)
 
     def amounts(self, scales: Floats | None = None) -> list[str]:
         """To the digits that matter on these scales, by default their own, and no coarser than their errors."""
-        places = last_places((self.values if scales is None else scales).ravel().tolist())
-        finest = [int(np.floor(np.log10(error))) - 1 if error > 0 else max(places) for error in self.errors.ravel()]
+        scales = np.nan_to_num(self.values if scales is None else scales, posinf=0.0, neginf=0.0)
+        places = last_places(scales.ravel().tolist())
+        finest = [int(np.floor(np.log10(e))) - 1 if 0 < e < np.inf else max(places) for e in self.errors.ravel()]
         return self._cells([partial(amount, place=place) for place in map(min, places, finest)])
 
     def _cells(self, writers: Sequence[Callable[[float], str]]) -> list[str]:
         figures = np.reshape([self.values, self.errors, self.lows, self.highs], (4, -1)).T.tolist()
         return [
-            write(value)
+            ("-" if np.isnan(value) else write(value))
             + ("" if np.isnan(error) else f" ± {write(error)}")
             + ("" if np.isnan(low + high) else f" [{write(low)}, {write(high)}]")
             for write, (value, error, low, high) in zip(writers, figures, strict=True)
         ]
 
 
-class EstimateTree:
-    """A fit's estimates, found by their place in the model file: `parameters["emissions", 0, "means"]`."""
-
-    def __init__(self, fitted: Fitted) -> None:
-        intervals = fitted.report.get("intervals", {})
-        self.document = fitted.model.document()
-        self._uncertainty = fitted.report.get("standard_errors"), intervals.get("low"), intervals.get("high")
-
-    def __getitem__(self, path: tuple[str | int, ...]) -> Estimates:
-        values = np.array(_at(self.document, path), dtype=float)
-        return Estimates(values, *(_shaped(_at(each, path), values.shape) for each in self._uncertainty))
+def estimates_of(fitted: Fitted) -> list[dict[str, Estimates]]:
+    """For each of the model's parts, its parameters by name."""
+    model, intervals = fitted.model, fitted.report.get("intervals", {})
+    documents = fitted.report.get("standard_errors"), intervals.get("low"), intervals.get("high")
+    figures = [model, *(_as_model(model, each) for each in documents)]
+    return [
+        {name: Estimates(*(each.parts[place].value(name) for each in figures)) for name in part.declared()}
+        for place, part in enumerate(model.parts)
+    ]
 
 
-def _at(document: Any, path: Sequence[str | int]) -> Any:
-    for key in path:
-        document = document.get(key) if isinstance(document, Mapping) else document and document[key]
-    return document
-
-
-def _shaped(figures: Any, shape: tuple[int, ...]) -> Floats:
-    """A null may stand for one figure, or for a whole row or matrix."""
+def _as_model(model: Model, figures: Any) -> Model:
+    """From figures that are laid out as the model file has the parameters. A null may stand for a whole matrix."""
+    unknown = model.map(lambda value: np.full(value.shape, np.nan))
     if figures is None:
-        return np.full(shape, np.nan)
-    return np.array([_shaped(each, shape[1:]) for each in figures] if shape else figures, dtype=float)
+        return unknown
+    found: list[float] = []
+
+    def numbered(value: Floats) -> Floats:
+        found.extend([np.nan] * value.size)
+        return np.arange(len(found) - value.size, len(found), dtype=float).reshape(value.shape)
+
+    def collect(numbers: Any, blanks: Any, given: Any) -> None:
+        if isinstance(numbers, dict) and given:
+            for key in numbers:
+                collect(numbers[key], blanks.get(key), given.get(key))
+        elif isinstance(numbers, list) and given:
+            for each in zip(numbers, blanks, given, strict=True):
+                collect(*each)
+        elif isinstance(blanks, float) and np.isnan(blanks) and given is not None:
+            found[int(numbers)] = given
+
+    places = model.map(numbered)
+    collect(places.document(), unknown.document(), figures)
+    return places.map(lambda numbers: np.take(found, numbers.astype(np.intp)))
 
 
 def singular(name: str) -> str:
     """What one entry of a parameter is called: "log_sds" gives "log sd"."""
-    words = name.replace("_", " ")
-    return f"{words[:-3]}y" if words.endswith("ies") else words.removesuffix("s")
+    words = {"zeros": "share of zeros"}.get(name) or name.replace("_", " ").removesuffix("s")
+    return f"{words[:-2]}y" if words.endswith("ie") else words
 
 
-def emission_tables(
-    blocks: Sequence[Family], parameters: EstimateTree, header: Sequence[str], transforms: Transforms
-) -> Iterator[TextTable]:
-    """One table for each family, and one for any correlations."""
-    families: dict[str, list[_BlockRows]] = {}
-    for number, family in enumerate(blocks):
-        estimates = {name: parameters["emissions", number, name] for name in family.declared()}
-        families.setdefault(_title(family), []).append(_BlockRows(family, estimates, transforms))
-    for title, group in families.items():
-        rows = [row for block in group for row in block.rows()]
-        yield TextTable(title, header, rows, [note for block in group for note in block.notes])
-        for block in group:
-            yield from block.correlations(header)
+def component_labels(fitted: Fitted) -> list[str]:
+    return [f"{i} {fitted.names[i]}" if fitted.names else str(i) for i in range(fitted.model.k)]
 
 
-def column_labels(family: Family, transforms: Transforms) -> list[str]:
-    """The columns as the model sees them. Symbols are never transformed."""
-    return [
-        each.label(name) if (each := transforms.of(name)) and not family.symbolic else name for name in family.columns
-    ]
+def transform_of(fitted: Fitted, column: str) -> Transform | None:
+    """Symbols are never transformed."""
+    if any(block.base.symbolic for block in fitted.model.blocks if column in block.columns):
+        return None
+    return Transforms.parse(fitted.input.get("transform")).of(column)
 
 
-def spreads(family: Family) -> Floats | None:
-    """(k, d): each component's width in each column, where a matrix gives it."""
-    name = _matrix_name(family)
-    return None if name is None else np.sqrt(np.diagonal(family.parameters[name], axis1=1, axis2=2))
+def column_label(fitted: Fitted, column: str) -> str:
+    """A modelled column as the model sees it, as in "log(price)"."""
+    return transform.label(column) if (transform := transform_of(fitted, column)) else column
 
 
-def _matrix_name(family: Family) -> str | None:
-    declared = family.declared().items()
-    return next((name for name, each in declared if isinstance(each.constraint, PositiveDefinite)), None)
+def is_probability(part: Part, name: str) -> bool:
+    return isinstance(part.declared()[name].constraint, Probability | Simplex)
 
 
-def _title(family: Family) -> str:
-    structure = getattr(family, "covariance", None)
-    return f"Family {family.name}" + (f", covariance {structure}" if structure else "")
+def terms_of(part: Part, name: str) -> tuple[str, ...]:
+    """Empty unless the parameter is a set of coefficients."""
+    constraint = part.declared()[name].constraint
+    return constraint.design.names if isinstance(constraint, OnTerms) else ()
 
 
-def _leading(strengths: Floats) -> Ints:
-    return np.arange(len(strengths)) if len(strengths) <= _MANY else np.argsort(-strengths, kind="stable")[:_LEADING]
-
-
-class _BlockRows:
-    def __init__(self, family: Family, estimates: dict[str, Estimates], transforms: Transforms) -> None:
-        self.family, self.estimates, self.columns = family, estimates, column_labels(family, transforms)
-        self.notes: list[str] = []
-
-    def rows(self) -> Iterator[list[str]]:
-        columns = self.columns
-        for name, declared in self.family.declared().items():
-            estimates, word = self.estimates[name], singular(name)
-            if declared.axes == ("k",):
-                subject = " of " + columns[0] if len(columns) == 1 or not self.family.joint else ""
-                yield [word + subject, *self._cells(name, estimates)]
-            elif declared.axes == ("k", "d"):
-                for i, column in enumerate(columns):
-                    yield [f"{word} of {column}", *self._cells(name, estimates[:, i], i)]
-            elif declared.axes == ("k", "d", "d"):
-                word = "sd" if word == "covariance" else word
-                for i, column in enumerate(columns):
-                    yield [f"{word} of {column}", *estimates[:, i, i].roots().amounts()]
-            else:
-                yield from self._by_symbol(name, getattr(self.family, declared.axes[-1]))
-
-    def _by_symbol(self, name: str, symbols: Sequence[str]) -> Iterator[list[str]]:
-        column, estimates = self.family.columns[0], self.estimates[name]
-        shown = _leading(estimates.values.max(axis=0))
-        if len(shown) < len(symbols):
-            self.notes.append(f"The {len(shown)} likeliest of the {len(symbols):,} symbols of {column} are shown.")
-        for i in shown:
-            yield [f"P({column} = {symbols[i]})", *self._cells(name, estimates[:, i])]
-
-    def _cells(self, name: str, estimates: Estimates, column: int = 0) -> list[str]:
-        constraint = self.family.declared()[name].constraint
-        if isinstance(constraint, Probability | Simplex):
-            return estimates.probabilities()
-        if constraint is not FREE:
-            return estimates.amounts()
-        # A location's size says nothing of the digits that matter: its width does, or else the gap to the others.
-        if (widths := spreads(self.family)) is not None:
-            return estimates.amounts(widths[:, column])
-        size = np.abs(estimates.values).max()
-        return estimates.amounts(np.full(self.family.k, min(size, 10 * np.ptp(estimates.values) or size)))
-
-    def correlations(self, header: Sequence[str]) -> Iterator[TextTable]:
-        name, widths, columns = _matrix_name(self.family), spreads(self.family), self.columns
-        if name is None or widths is None:
-            return
-        first, second = np.triu_indices(len(columns), 1)
-        pairs, scales = self.estimates[name][:, first, second], widths[:, first] * widths[:, second]
-        if not pairs.values.any():
-            return
-        correlations = pairs.values / scales
-        shown = _leading(np.abs(correlations).max(axis=0))
-        labels = {i: f"{columns[first[i]]}, {columns[second[i]]}" for i in shown}
-        notes = [f"The {len(shown)} strongest of {len(first):,} pairs are shown."] * (len(shown) < len(first))
-        rows = [[labels[i], *(f"{value:z.3f}" for value in correlations[:, i])] for i in shown]
-        if len(header) > 2 and all(len(set(row[1:])) == 1 for row in rows):
-            yield TextTable("Correlations", (header[0], "all"), [row[:2] for row in rows], notes)
+def entries(fitted: Fitted, part: Part, name: str) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """What each of one component's entries in a parameter is called, and its index after the component's."""
+    declared, shape, terms = part.declared()[name], part.value(name).shape[1:], terms_of(part, name)
+    columns = [column_label(fitted, each) for each in part.columns] if isinstance(part, Family) else []
+    symbols, word = getattr(getattr(part, "base", None), "symbols", ()), singular(name)
+    for index in np.ndindex(shape):
+        along = list(zip(declared.axes[1:], index, strict=True))
+        picks = [i for axis, i in along if axis == "d"]
+        if isinstance(declared.constraint, PositiveDefinite) and picks[0] > picks[1]:
+            continue
+        subject = ", ".join(columns[i] for i in dict.fromkeys(picks)) or "".join(columns * (len(columns) == 1))
+        subject += "".join(f" = {symbols[i]}" for axis, i in along if axis == "symbols")
+        ending = "".join(
+            f" to {i}" if axis == "k" else f", {singular(axis)} {i}"
+            for axis, i in along
+            if axis not in ("d", "symbols", "terms")
+        )
+        if terms:
+            yield f"{subject or name}{ending} ~ {terms[index[-1]]}", index
+        elif "symbols" in declared.axes:
+            yield f"P({subject}){ending}", index
         else:
-            yield TextTable("Correlations", header, rows, notes)
-        if pairs.has_uncertainty:  # which is known for the matrix's own entries, and not for the correlations
-            rows = [[labels[i], *pairs[:, i].amounts(scales[:, i])] for i in shown]
-            yield TextTable(name.capitalize(), header, rows, notes)
+            called = "variance" if word == "covariance" and picks[0] == picks[1] else word
+            yield called + f" of {subject}" * bool(subject) + ending, index
+
+
+def estimated(part: Part, name: str) -> Bools:
+    """False for the coefficients of an outcome that the others are compared with, which are 0 by definition."""
+    constraint = part.declared()[name].constraint
+    return np.broadcast_to(
+        constraint.estimated[..., None] if isinstance(constraint, OnTerms) else True, part.value(name).shape
+    )
+
+
+def estimate_rows(fitted: Fitted) -> Any:
+    """An Arrow table with a row for each estimate: parameter, component, estimate, and any se, low and high."""
+    from emfit.apply import rows
+    from emfit.data import arrow
+
+    labels: list[str] = []
+    components, figures = [], []
+    for part, parameters in zip(fitted.model.parts, estimates_of(fitted), strict=True):
+        for name, estimates in parameters.items():
+            for label, index in entries(fitted, part, name):
+                own = np.flatnonzero(estimated(part, name)[:, *index])
+                each = estimates[own, *index]
+                labels += [label] * len(own)
+                components.append(np.where(own < fitted.model.k, own, NOISE))
+                figures.append([each.values, each.errors, each.lows, each.highs])
+    wanted = {"estimate": True, "se": "standard_errors" in fitted.report}
+    wanted |= dict.fromkeys(("low", "high"), "intervals" in fitted.report)
+    columns = [
+        (name, rows.numbers(each)) for name, each in zip(wanted, np.hstack(figures), strict=True) if wanted[name]
+    ]
+    owners = np.concatenate(components)
+    places = [("parameter", arrow.strings(labels)), ("component", rows.whole_numbers(owners))]
+    return rows.table_of([*places, *columns, *rows.name_columns(fitted, owners)])

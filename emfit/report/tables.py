@@ -1,45 +1,53 @@
-"""A model and its fit as tables. All of the fit is optional, as a model file may be written by hand."""
+"""A model and its fit as tables. All of the fit is optional, as a model file may be written by hand.
+
+In a family's table, a row is a quantity and a column is a component.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from emfit.apply.forecast import forecast_rows
-from emfit.apply.opening import Applied
-from emfit.apply.rows import blocks_by_column, symbols_of
-from emfit.data.transforms import Transforms
+from emfit.arrays import Floats, Ints
+from emfit.model.families.base.family import Family
+from emfit.model.parameters import FREE, PositiveDefinite
 from emfit.modelfile.fitted import Fitted
-from emfit.report.estimates import EstimateTree, column_labels, emission_tables, singular, spreads
+from emfit.report.choice import choice_tables
+from emfit.report.estimates import (
+    Estimates,
+    column_label,
+    component_labels,
+    entries,
+    estimated,
+    estimates_of,
+    is_probability,
+    singular,
+    terms_of,
+    transform_of,
+)
 from emfit.report.explain import textbook_names
-from emfit.report.text import TextTable, amount, count, counted, last_places, probability
+from emfit.report.text import TextTable, amount, count, counted, fixed, last_places, probability
 
 _LARGEST_MATRIX = 64  # states
 _CRITERIA = {"log_likelihood": "log-likelihood", "bic": "BIC", "aic": "AIC"}
 _COUNTS = {"n_observations": "observations", "n_parameters": "parameters"}
-_MANY = 16  # candidates, past which only the leading ones are shown
-_LEADING = 10
-_CLOSE = 2.0  # a difference in a criterion that is weak evidence
-_NAMED = 6  # collapsed candidates
-_MOST_ROWS = 500
+_MANY, _LEADING = 100, 30  # symbols, coefficients or pairs of columns: past the first number, the second are shown
+_MANY_IN_BRIEF, _LEADING_IN_BRIEF = 10, 6  # the same, for pairs
+_SCREENFUL = 24  # lines
+_RATIO_NOTE = "The factor for one more unit of a term, with the others held."
 
 
-def tables(fitted: Fitted) -> list[TextTable]:
-    model, parameters = fitted.model, EstimateTree(fitted)
-    labels = [f"{i} {fitted.names[i]}" if fitted.names else str(i) for i in range(model.k)]
-    transforms = Transforms.parse(fitted.input.get("transform"))
-    return [
-        *choice_tables(fitted.report),
-        _summary(fitted),
-        _components(fitted, parameters, labels),
-        *_matrices(fitted, parameters, labels),
-        *(
-            list(_textbook(fitted, parameters))
-            or emission_tables(model.blocks, parameters, (model.latent.noun, *labels), transforms)
-        ),
-        *_cutoffs(fitted, transforms),
+def tables(fitted: Fitted, brief: bool = False) -> list[TextTable]:
+    """A terminal shows the end of what is printed, so in `brief` long details come before the answer."""
+    latent, *blocks = estimates_of(fitted)
+    answer = [*choice_tables(fitted.report), _summary(fitted), _components(fitted, latent)]
+    details = [
+        *_latent_tables(fitted, latent),
+        *(list(_textbook(fitted, latent | blocks[0])) or _family_tables(fitted, blocks, brief)),
+        *_cutoffs(fitted),
     ]
+    long = brief and sum(len(table.rows) + 4 for table in details) > _SCREENFUL
+    return [*details, *answer] if long else [*answer, *details]
 
 
 def _summary(fitted: Fitted) -> TextTable:
@@ -71,130 +79,212 @@ def _how_found(report: Mapping[str, Any], k: int) -> Iterator[str]:
             yield "A better one may exist: try more --starts."
 
 
-def _components(fitted: Fitted, parameters: EstimateTree, labels: list[str]) -> TextTable:
-    latent, report = fitted.model.latent, fitted.report
-    vectors = [name for name, declared in latent.declared().items() if len(declared.axes) == 1]
-    columns = {singular(name): parameters[name,].probabilities() for name in vectors}
+def _components(fitted: Fitted, parameters: dict[str, Estimates]) -> TextTable:
+    latent, report, labels = fitted.model.latent, fitted.report, component_labels(fitted)
+    columns = {
+        singular(name): each.probabilities() if is_probability(latent, name) else each.amounts()
+        for name, each in parameters.items()
+        if each.values.ndim == 1
+    }
+    columns = columns or {"weight": list(map(probability, latent.shares))}
     for name, values in latent.summary().items():
-        write = probability if all(value is not None and value <= 1 for value in values) else "{:,.1f}".format
+        write = "{:,.1f}".format if "stay" in name else probability
         columns[name.replace("_", " ")] = ["for ever" if value is None else write(value) for value in values]
-    notes = []
+    notes = [f"These are for the average of each term in {', '.join(latent.given)}."] * bool(latent.given)
     if "sizes" in report:
         columns["size"] = [f"{size:,.1f}" for size in report["sizes"]]
         notes.append("Size is the expected number of rows.")
     if "certainty" in report and latent.k > 1:
-        columns["certainty"] = ["-" if value is None else f"{value:.3f}" for value in report["certainty"]]
+        columns["certainty"] = [fixed(value, 3) for value in report["certainty"]]
         notes.append(f"Certainty is the mean probability that a row assigned to a {latent.noun} belongs there.")
-    rows = [list(row) for row in zip(labels, *columns.values(), strict=True)]
-    if "noise" in parameters.document:
-        rows.append(["noise", *parameters["noise", "weight"].probabilities(), *[""] * (len(columns) - 1)])
+    labels += ["noise"] * bool(latent.noise)
+    rows = [[label, *("".join(cells[i : i + 1]) for cells in columns.values())] for i, label in enumerate(labels)]
     return TextTable(f"{latent.noun.capitalize()}s", (latent.noun, *columns), rows, [" ".join(notes)] if notes else ())
 
 
-def _matrices(fitted: Fitted, parameters: EstimateTree, labels: list[str]) -> Iterator[TextTable]:
-    for name, declared in fitted.model.latent.declared().items():
-        if len(declared.axes) == 2 and len(labels) > _LARGEST_MATRIX:
-            yield TextTable(name.capitalize(), notes=["These are too many to show. The model file has them."])
-        elif len(declared.axes) == 2:
-            matrix = parameters[name,]
+def _latent_tables(fitted: Fitted, parameters: dict[str, Estimates]) -> Iterator[TextTable]:
+    latent, labels = fitted.model.latent, component_labels(fitted)
+    matrices = {
+        name.capitalize(): each for name, each in parameters.items() if latent.declared()[name].axes == ("k", "k")
+    }
+    if not matrices and (typical := getattr(latent, "transitions", None)) is not None:
+        matrices["Transitions, at the average of each term"] = Estimates.of(typical)
+    for title, matrix in matrices.items():
+        if len(labels) > _LARGEST_MATRIX:
+            yield TextTable(title, notes=["These are too many to show. The model file has them."])
+        else:
             rows = [[f"from {label}", *matrix[i].probabilities()] for i, label in enumerate(labels)]
-            yield TextTable(name.capitalize(), ("", *(f"to {label}" for label in labels)), rows)
+            yield TextTable(title, ("", *(f"to {label}" for label in labels)), rows)
+    for name, estimates in parameters.items():
+        if (terms := terms_of(latent, name)) and latent.k > 1:
+            outcomes = np.nonzero(estimated(latent, name)[..., 0])
+            header = ["term", *(" to ".join(labels[i] for i in each) for each in zip(*outcomes, strict=True))]
+            against = f"each {latent.noun} against {labels[0]}" if len(outcomes) == 1 else "each move against staying"
+            rows = [[term, *estimates[*outcomes, i].amounts()] for i, term in enumerate(terms)]
+            yield TextTable(f"{name.capitalize()}: log odds of {against}", header, rows)
+            if rows := [[term, *estimates[*outcomes, i].ratios()] for i, term in enumerate(terms) if i]:
+                yield TextTable(f"{name.capitalize()}: odds ratios", header, rows, _ratio_notes(fitted))
 
 
-def _textbook(fitted: Fitted, parameters: EstimateTree) -> Iterator[TextTable]:
+def _ratio_notes(fitted: Fitted) -> list[str]:
+    from_errors = "standard_errors" in fitted.report and "intervals" not in fitted.report
+    return [_RATIO_NOTE + " [ , ] gives a 95% interval." * from_errors]
+
+
+def _textbook(fitted: Fitted, parameters: dict[str, Estimates]) -> Iterator[TextTable]:
     """A plain mixture of one block, under the letters by which textbooks know it."""
-    block, rows = fitted.model.blocks[0], []
-    for label, name, component in textbook_names(fitted.model):
-        estimates = parameters["emissions", 0, name] if name in block.declared() else parameters[name,]
-        rows.append([label, *estimates[component].probabilities()])
-    if rows:
-        yield TextTable(f"Family {block.name}: {' of '.join(fitted.model.variables)}", rows=rows)
+    model = fitted.model
+    if rows := [[label, *parameters[name][i].probabilities()] for label, name, i in textbook_names(model)]:
+        yield TextTable(f"Family {model.blocks[0].base.name}: {' of '.join(model.variables)}", rows=rows)
 
 
-def _cutoffs(fitted: Fitted, transforms: Transforms) -> Iterator[TextTable]:
+def _family_tables(fitted: Fitted, parameters: Sequence[dict[str, Estimates]], brief: bool) -> Iterator[TextTable]:
+    """One table for each family, and one each for any ratios and correlations."""
+    header = fitted.model.latent.noun, *component_labels(fitted)
+    families: dict[str, list[_FamilyRows]] = {}
+    for family, estimates in zip(fitted.model.blocks, parameters, strict=True):
+        structure = getattr(family.base, "covariance", None)
+        title = f"Family {family.base.name}" + (f", covariance {structure}" if structure else "")
+        families.setdefault(title, []).append(_FamilyRows(fitted, family, estimates))
+    for title, group in families.items():
+        rows, base = [row for block in group for row in block.rows()], group[0].family.base
+        yield TextTable(title, header, rows, list(dict.fromkeys(note for block in group for note in block.notes)))
+        if base.link != "identity" and (ratios := [row for block in group for row in block.ratios]):
+            title = "Odds ratios" if base.link == "logit" else "Rate ratios" if base.discrete else "Ratios of means"
+            yield TextTable(title, header, ratios, _ratio_notes(fitted))
+        for block in group:
+            yield from block.correlations(header, brief)
+
+
+def _matrix_name(family: Family) -> str | None:
+    """Of a matrix for each component."""
+    matrices = (name for name, each in family.declared().items() if isinstance(each.constraint, PositiveDefinite))
+    return next((name for name in matrices if family.value(name).ndim == 3), None)
+
+
+def _spreads(family: Family) -> Floats | None:
+    """(k, d): each component's width in each column, where a matrix gives it."""
+    name = _matrix_name(family)
+    return None if name is None else np.sqrt(np.diagonal(family.value(name), axis1=1, axis2=2))
+
+
+def _leading(strengths: Floats, many: int = _MANY, leading: int = _LEADING) -> Ints:
+    return np.arange(len(strengths)) if len(strengths) <= many else np.argsort(-strengths, kind="stable")[:leading]
+
+
+class _FamilyRows:
+    """The rows of one block. Making them also gathers its notes and ratios."""
+
+    def __init__(self, fitted: Fitted, family: Family, estimates: dict[str, Estimates]) -> None:
+        self.fitted, self.family, self.estimates = fitted, family, estimates
+        self.columns = [column_label(fitted, name) for name in family.columns]
+        self.notes: list[str] = []
+        self.ratios: list[list[str]] = []
+
+    def rows(self) -> Iterator[list[str]]:
+        family = self.family
+        for name, declared in family.declared().items():
+            estimates = self.estimates[name]
+            if isinstance(declared.constraint, PositiveDefinite):
+                yield from self._widths(name)
+            elif terms_of(family, name):
+                yield from self._coefficients(name)
+            else:
+                found = list(entries(self.fitted, family, name))
+                if declared.axes == ("k", "symbols") and len(found) > _MANY:
+                    of = f"{len(found):,} symbols of {family.columns[0]}"
+                    self.notes.append(f"The {_LEADING} likeliest of the {of} are shown.")
+                    found = [found[i] for i in _leading(estimates.values.max(axis=0))]
+                yield from ([label, *self._cells(name, index)] for label, index in found)
+        yield from self._moments()
+
+    def _widths(self, name: str) -> Iterator[list[str]]:
+        word = "sd" if name == "covariances" else singular(name)
+        word = f"residual {word}" if any(terms_of(self.family, each) for each in self.estimates) else word
+        for label, index in entries(self.fitted, self.family, name):
+            if index[-1] == index[-2]:
+                yield [f"{word} of {label.partition(' of ')[2]}", *self.estimates[name][:, *index].roots().amounts()]
+
+    def _coefficients(self, name: str) -> Iterator[list[str]]:
+        family, estimates = self.family, self.estimates[name]
+        found = [each for each in entries(self.fitted, family, name) if estimated(family, name)[0, *each[1]]]
+        if len(found) > _MANY:
+            self.notes.append(
+                f"{_LEADING} of {len(found):,} coefficients are shown. `emfit show --format csv` has all."
+            )
+        for label, index in found[: _LEADING if len(found) > _MANY else None]:
+            yield [label, *estimates[:, *index].amounts()]
+            if index[-1]:
+                self.ratios.append([label, *estimates[:, *index].ratios()])
+        if family.base.symbolic:
+            self.notes.append("Coefficients are for the log odds against a column's first symbol.")
+        elif family.base.link != "identity":
+            scale = "log odds" if family.base.link == "logit" else "log of the mean"
+            self.notes.append(f"Coefficients are for the {scale}.")
+        elif str(family.base.location).startswith("log"):
+            self.notes.append("Coefficients are for the mean of the log.")
+        if offset := family.document().get("offset"):
+            self.notes.append(f"The offset is {offset}.")
+
+    def _moments(self) -> Iterator[list[str]]:
+        """The mean and sd, for a family whose own parameters do not give them away."""
+        base = self.family.base
+        names, replaced = base.declared(), base.declared().keys() - self.estimates.keys()
+        if (
+            base.symbolic
+            or "means" in names
+            or (base.discrete and len(names) == 1)
+            or replaced
+            or base.k != self.family.k
+        ):
+            return
+        with np.errstate(all="ignore"):
+            means, sds = base.predictive().means[:, 0, 0], base.predictive().marginal().std()[:, 0]
+        yield [f"mean of {self.columns[0]}", *Estimates.of(means).amounts(np.fmin(means, 10 * sds))]
+        yield [f"sd of {self.columns[0]}", *Estimates.of(sds).amounts()]
+
+    def _cells(self, name: str, index: tuple[int, ...]) -> list[str]:
+        declared, estimates = self.family.declared()[name], self.estimates[name][:, *index]
+        if is_probability(self.family, name):
+            return estimates.probabilities()
+        if declared.constraint is not FREE:
+            return estimates.amounts()
+        # A location's size says nothing of the digits that matter: its width does, or else the gap to the others.
+        if (widths := _spreads(self.family)) is not None and declared.axes == ("k", "d"):
+            return estimates.amounts(widths[:, index[0]])
+        size = np.abs(estimates.values).max()
+        return estimates.amounts(np.full(self.family.k, min(size, 10 * np.ptp(estimates.values) or size)))
+
+    def correlations(self, header: Sequence[str], brief: bool) -> Iterator[TextTable]:
+        name, widths, columns = _matrix_name(self.family), _spreads(self.family), self.columns
+        if name is None or widths is None:
+            return
+        first, second = np.triu_indices(len(columns), 1)
+        pairs, scales = self.estimates[name][:, first, second], widths[:, first] * widths[:, second]
+        if not pairs.values.any():
+            return
+        correlations = pairs.values / scales
+        shown = _leading(np.abs(correlations).max(axis=0), *(_MANY_IN_BRIEF, _LEADING_IN_BRIEF) * brief)
+        labels = {i: f"{columns[first[i]]}, {columns[second[i]]}" for i in shown}
+        some = f"The {len(shown)} strongest of {len(first):,} pairs are shown." + " `emfit show` has more." * brief
+        notes = [some] * (len(shown) < len(first))
+        rows = [[labels[i], *(f"{value:z.3f}" for value in correlations[:, i])] for i in shown]
+        if len(header) > 2 and all(len(set(row[1:])) == 1 for row in rows):
+            yield TextTable("Correlations", (header[0], "all"), [row[:2] for row in rows], notes)
+        else:
+            yield TextTable("Correlations", header, rows, notes)
+        if pairs.has_uncertainty:  # which is known for the matrix's own entries, and not for the correlations
+            rows = [[labels[i], *pairs[:, i].amounts(scales[:, i])] for i in shown]
+            yield TextTable(name.capitalize(), header, rows, notes)
+
+
+def _cutoffs(fitted: Fitted) -> Iterator[TextTable]:
     if not (cutoffs := fitted.report.get("cutoffs")):
         return
-    model, widths = fitted.model, spreads(fitted.model.blocks[0])
+    model, widths = fitted.model, _spreads(fitted.model.blocks[0])
     place = None if widths is None else min(last_places(widths[:, 0].tolist()))
-    rows = [[column_labels(model.blocks[0], transforms)[0], *(amount(each, place) for each in cutoffs)]]
-    if (transform := transforms.of(model.columns[0])) and not transform.is_change:
+    rows = [[column_label(fitted, model.columns[0]), *(amount(each, place) for each in cutoffs)]]
+    if (transform := transform_of(fitted, model.columns[0])) and not transform.is_change:
         with np.errstate(over="ignore"):
             rows.append(["in the data's own units", *map(amount, transform.invert(np.array(cutoffs, dtype=float)))])
     yield TextTable("Cut-offs", rows=rows, notes=[f"A cut-off is where the likeliest {model.latent.noun} changes."])
-
-
-def choice_tables(report: Mapping[str, Any]) -> Iterator[TextTable]:
-    if report.get("selection"):
-        yield _candidates(report["selection"], report.get("criterion", "bic"), report.get("collapsed", ()))
-    if report.get("lrt"):
-        yield TextTable(
-            "Bootstrap likelihood-ratio test",
-            ("k", "against", "statistic", "p-value"),
-            [
-                (str(row["k"]), str(row["against"]), f"{row['statistic']:z.2f}", f"{row['p_value']:.4f}")
-                for row in report["lrt"]
-            ],
-            ["A small p-value is evidence for the larger k."],
-        )
-
-
-def _name(candidate: Mapping[str, Any]) -> str:
-    return f"k = {candidate['k']}" + (f", {candidate['covariance']}" if "covariance" in candidate else "")
-
-
-def _candidates(candidates: Sequence[Mapping[str, Any]], criterion: str, collapsed: Sequence[Any]) -> TextTable:
-    if not all(criterion in each for each in candidates):
-        criterion = "bic"
-    ranked = sorted(candidates, key=lambda each: each[criterion])
-    best, shown = ranked[0], candidates if len(candidates) <= _MANY else ranked[:_LEADING]
-    rows = [
-        (
-            _name(each),
-            f"{each['log_likelihood']:z.2f}",
-            f"{each['n_parameters']:,}",
-            f"{each[criterion]:z.2f}",
-            "chosen" if each is best else f"+{each[criterion] - best[criterion]:.2f}",
-        )
-        for each in shown
-    ]
-    notes = [f"The best {len(shown)} of {len(candidates)} candidates are shown."] * (len(shown) < len(candidates))
-    if len(ranked) > 1 and ranked[1][criterion] - best[criterion] < _CLOSE:
-        notes.append(f"The choice is close: {_name(ranked[1])} does about as well.")
-    if collapsed:
-        more = f"; and {len(collapsed) - _NAMED} more" * (len(collapsed) > _NAMED)
-        named = "; ".join(map(_name, collapsed[:_NAMED]))
-        notes.append(f"Left out, as a component collapsed in every fit found: {named}{more}.")
-    header = ("", "log-likelihood", "parameters", criterion.upper(), "from best")
-    return TextTable(f"Candidates by {criterion.upper()} (lower is better)", header, rows, notes)
-
-
-def forecast_table(applied: Applied, steps: int) -> TextTable:
-    sequences, rows = len(applied.read.sequence_names), list[list[str]]()
-    labels = 1 + (sequences > 1)  # the step, after any sequence: joined, so that each panel of a wide table has both
-    for block in forecast_rows(applied, steps):
-        names = block.column_names
-        for record in block.slice(0, _MOST_ROWS - len(rows)).to_pylist():
-            cells = iter(record.values())
-            rows.append([", ".join(map(str, islice(cells, labels))), *_rounded(cells, applied)])
-        if len(rows) == _MOST_ROWS:
-            break
-    notes = ["p_0, p_1, ... are the probabilities of the states. Any low and high bound a 95% interval."]
-    if len(rows) < sequences * steps:
-        notes.append(f"These are the first {len(rows)} of {sequences * steps:,} rows.")
-    notes.append("--format csv gives every row at full precision.")
-    headings = [" ".join(name.rsplit("_", 1)) for name in names[labels + applied.model.k :]]  # which wrap at the space
-    return TextTable(
-        "Forecast", [", ".join(names[:labels]), *names[labels:][: applied.model.k], *headings], rows, notes
-    )
-
-
-def _rounded(figures: Iterator[float], applied: Applied) -> Iterator[str]:
-    """One row's figures, in the order of `forecast_rows`. An interval's width says which digits matter."""
-    yield from map(probability, islice(figures, applied.model.k))
-    for block in map(blocks_by_column(applied.model).get, applied.model.variables):
-        if block and (symbols := symbols_of(block)):
-            yield from map(probability, islice(figures, len(symbols)))
-            continue
-        mean, low, high = islice(figures, 3)
-        place = None if low is None or high is None else last_places([high - low])[0]
-        yield from ("-" if value is None else amount(value, place) for value in (mean, low, high))

@@ -49,8 +49,19 @@ def probability(value: float) -> str:
 
 def count(value: float) -> str:
     """A number of rows or steps, which need not be whole."""
-    return f"{value:,.0f}" if value >= 1000 or value == int(value) else f"{value:,.1f}"
+    return f"{value:,.0f}" if value >= 1000 or abs(value - round(value)) < 1e-9 else f"{value:,.1f}"
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def fixed(value: float | None, decimals: int) -> str:
+    """With a dash for a figure that is not known."""
+    if value is None:
+        return "-"
+    return f"{value:z.{decimals}f}" if abs(value) < 1e12 else f"{value:.3e}"
+
+
+def p_value(value: float | None) -> str:
+    return "<0.0001" if value is not None and value < 1e-4 else fixed(value, 4)

@@ -1,0 +1,236 @@
+"""Pseudo-residuals, and tests of what a chain assumes.
+
+A pseudo-residual is a value's place in the model's forecast of it, as a normal score. Under the right model they are
+independent and standard normal, whatever the family.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from emfit.arrays import Floats, Ints, softmax
+from emfit.model.chunks import Chunk, join
+from emfit.model.families.base.family import Family
+from emfit.model.latent.markov import Markov
+from emfit.model.latent.mixture import Independent
+from emfit.model.model import Model
+
+FURTHEST = 7.0  # in standard deviations; further out, a cumulative probability is lost in rounding
+_MOST_ROWS = 20_000
+_MOST_CELLS = 2_000_000
+_RUN = 250  # consecutive rows that are sampled together, so that their autocorrelation can be seen
+_IMPOSSIBLE = -1e6  # a log-density that stands for -inf in running sums
+_FEWEST_RESIDUALS = 20
+_LAGS = 10
+_SIMULATED_STEPS = 200_000
+_MOST_LAGGED_STEPS = 5000  # which are simulated one at a time
+_STAYS_IN_A_BIN = 8
+_MOST_STAY_BINS = 6
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One modelled column."""
+
+    block: Family
+    index: int  # among the block's columns
+
+    @property
+    def name(self) -> str:
+        return self.block.columns[self.index]
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        """Empty for numbers."""
+        return getattr(self.block.base, "symbols", ())
+
+    @property
+    def discrete(self) -> bool:
+        return self.block.base.discrete
+
+    @property
+    def centres(self) -> Floats:
+        assert self.block.centres is not None
+        return self.block.centres[:, self.index]
+
+    def values(self, chunk: Chunk) -> Floats:
+        """One for each entry; NaN where it, or what conditions it, is missing."""
+        return np.asarray(self.block.cells(chunk).values[self.index])
+
+    def marginal(self, rows: Chunk | None = None) -> Any:
+        return self.block.predictive(None if rows is None else self.block.cells(rows)).marginal(self.index)
+
+
+def variables_of(model: Model) -> list[Variable]:
+    return [Variable(block, index) for block in model.blocks for index in range(len(block.columns))]
+
+
+def forecasts(model: Model, chunks: Sequence[Chunk]) -> Iterator[Floats]:
+    """For each chunk, (k, rows): each component's probability before the row is seen, given the rows before it."""
+    if isinstance(model.latent, Markov):
+        yield from (each.predicted for each in model.latent.filter(model, chunks))
+        return
+    assert isinstance(model.latent, Independent)
+    for chunk in chunks:
+        logs = model.latent.log_weights(chunk)
+        logs = logs if logs.shape[1] == 1 else chunk.by_row(logs)
+        if model.latent.unit == "group":
+            densities = np.maximum(model.log_density(chunk), _IMPOSSIBLE)
+            before = densities.cumsum(axis=1) - densities
+            logs = logs + before - np.repeat(before[:, chunk.starts], chunk.lengths, axis=1)
+        yield np.broadcast_to(softmax(logs.copy())[0][: model.k], (model.k, chunk.rows))
+
+
+def noise_below(model: Model, variable: Variable, x: Floats) -> Floats:
+    """The probability that a row is noise and at most x."""
+    if not model.latent.noise:
+        return np.zeros(x.shape)
+    sides = model.latent.noise.sides(model.centre)[model.columns.index(variable.name)]
+    return np.asarray((1 - model.latent.shares.sum()) * np.interp(x, sides, [0, 1]))
+
+
+@dataclass(frozen=True)
+class SampledRows:
+    """A bounded, seeded sample. Rows that depend on each other are taken in runs."""
+
+    model: Model
+    rows: Chunk  # unweighted; its `starts` begin the runs
+    positions: Ints  # in the data, ascending
+    forecasts: Floats  # (k, rows)
+    whole: bool  # whether it is all of the data
+
+    @classmethod
+    def of(cls, model: Model, chunks: Sequence[Chunk]) -> "SampledRows":
+        most = min(_MOST_ROWS, _MOST_CELLS // max(len(model.variables), model.k))
+        positions, whole = (_by_weight if model.latent.unit == "row" else _in_runs)(chunks, most)
+        parts, before, begins = [], [], []
+        for chunk, probabilities in zip(chunks, forecasts(model, chunks), strict=True):
+            kept = positions[slice(*np.searchsorted(positions, [chunk.offset, chunk.offset + chunk.rows]))]
+            kept = kept - chunk.offset
+            parts.append(chunk.pick(kept if chunk.index is None else chunk.index[kept]))
+            before.append(probabilities[:, kept])
+            begins.append(np.isin(kept, chunk.starts))
+        jumps = (np.diff(positions, prepend=-2) > 1) & (model.latent.unit != "row")
+        rows = replace(join(parts), weights=None, starts=np.union1d([0], np.flatnonzero(np.hstack(begins) | jumps)))
+        return cls(model, rows, positions, np.hstack(before), whole)
+
+    def pseudo_residuals(self, variable: Variable) -> Floats:
+        """NaN where the value is missing. One that has a probability of its own gets a random place within it."""
+        values, marginal = variable.values(self.rows), variable.marginal(self.rows)
+
+        def at_most(x: Floats) -> Floats:
+            below = marginal.cdf(x)
+            below = np.where(np.abs(below - 0.5) > 0.5 + 1e-9, below % 1, below)  # an angle's gains 1 with each turn
+            return np.asarray((self.forecasts * below).sum(axis=0) + noise_below(self.model, variable, x))
+
+        x = np.nan_to_num(values)
+        low, high = at_most(x - 1 if variable.discrete else np.nextafter(x, -np.inf)), at_most(x)
+        rng = np.random.default_rng(self.model.columns.index(variable.name) + 1)
+        place = (high - rng.random(len(x)) * (high - low)).clip(special.ndtr(-FURTHEST), special.ndtr(FURTHEST))
+        return np.where(np.isnan(values), np.nan, special.ndtri(place))
+
+
+def _by_weight(chunks: Sequence[Chunk], most: int) -> tuple[Ints, bool]:
+    """Each row in proportion to its weight. If all fit, a weight of 3 is the row three times."""
+    weight, entries = np.sum([(chunk.counts.sum(), np.count_nonzero(chunk.counts)) for chunk in chunks], axis=0)
+    rate = min(most, max(weight, entries)) / weight  # above 1 where weights are small fractions
+    rng, positions = np.random.default_rng(0), []
+    for chunk in chunks:
+        copies = np.floor(chunk.row_weights * rate + rng.random(chunk.rows)).astype(np.intp)
+        positions.append(chunk.offset + np.repeat(np.arange(chunk.rows), copies))
+    return np.concatenate(positions), bool(rate >= 1)
+
+
+def _in_runs(chunks: Sequence[Chunk], most: int) -> tuple[Ints, bool]:
+    length = chunks[-1].offset + chunks[-1].rows
+    runs, wanted = -(-length // _RUN), -(-most // _RUN)
+    chosen = np.sort(np.random.default_rng(0).choice(runs, min(runs, wanted), replace=False))
+    positions = (chosen[:, None] * _RUN + np.arange(_RUN)).ravel()
+    return positions[positions < length], runs <= wanted
+
+
+def autocorrelations(residuals: Floats, starts: Ints, lags: int) -> tuple[Floats, Floats]:
+    """At lags from 1, over the pairs that lie in one run and are both observed; and the number of such pairs."""
+    runs = np.searchsorted(starts, np.arange(len(residuals)), "right")
+    standard = (residuals - np.nanmean(residuals)) / (np.nanstd(residuals) or 1.0)
+    sums, pairs = np.zeros((2, lags))
+    for lag in range(1, lags + 1):
+        products = (standard[lag:] * standard[:-lag])[runs[lag:] == runs[:-lag]]
+        sums[lag - 1], pairs[lag - 1] = np.nansum(products), np.isfinite(products).sum()
+    pairs[pairs == 0] = np.nan
+    return sums / pairs, pairs
+
+
+def residual_tests(sample: SampledRows, variable: Variable) -> dict[str, Any]:
+    """Jarque and Bera's test of the shape, and Ljung and Box's of dependence in the residuals and in their sizes."""
+    residuals = sample.pseudo_residuals(variable)
+    seen = residuals[~np.isnan(residuals)]
+    enough = len(seen) >= _FEWEST_RESIDUALS and np.ptp(seen) > 0
+    standard = (seen - seen.mean()) / seen.std() if enough else np.array([np.nan])
+    skewness, kurtosis = np.mean(standard**3), np.mean(standard**4) - 3
+
+    def dependence(series: Floats) -> tuple[float, float]:
+        if not enough:
+            return np.nan, np.nan
+        correlations, pairs = autocorrelations(series, sample.rows.starts, min(_LAGS, len(seen) // 5))
+        terms = (pairs * correlations**2)[pairs > 0]
+        return correlations[0], special.chdtrc(len(terms), terms.sum()) if len(terms) else np.nan
+
+    autocorrelation, p_autocorrelation = dependence(residuals)
+    return {
+        "column": variable.name,
+        "n": len(seen),
+        "mean": seen.mean() if enough else np.nan,
+        "sd": seen.std() if enough else np.nan,
+        "skewness": skewness,
+        "excess_kurtosis": kurtosis,
+        "p_normal": special.chdtrc(2, len(seen) * (skewness**2 / 6 + kurtosis**2 / 24)),
+        "autocorrelation": autocorrelation,
+        "p_autocorrelation": p_autocorrelation,
+        "p_volatility": dependence(np.abs(residuals))[1],
+    }
+
+
+def stay_tests(model: Model, chain: Markov, chunk: Chunk) -> list[dict[str, Any]]:
+    """Whether each state's stays in these rows last as the model says.
+
+    Decoding misses short stays and sequences cut long ones, so the yardstick is data drawn from the model, with the
+    same sequences and gaps, and decoded in the same way.
+    """
+    rng, rows = (
+        np.random.default_rng(0),
+        chunk.window(0, min(chunk.rows, _MOST_LAGGED_STEPS) if model.lags else chunk.rows),
+    )
+    copies = join([rows] * max(2, min(_SIMULATED_STEPS, _MOST_CELLS // len(rows.columns)) // rows.rows))
+    values = model.simulate(copies, chain.draw(copies, rng)[0], rng)
+    simulated = replace(copies, values=np.where(np.isnan(copies.values) | np.isinf(values), np.nan, values))
+    found = []
+    for state, (seen, expected) in enumerate(zip(*(_stays(model, chain, c) for c in (rows, simulated)), strict=True)):
+        figures = {"state": state, "stays": len(seen)}
+        for prefix, lengths in (("", seen), ("expected_", expected)):
+            figures[f"{prefix}mean"] = lengths.mean() if len(lengths) else np.nan
+            figures[f"{prefix}sd"] = lengths.std(ddof=1) if len(lengths) > 1 else np.nan
+        found.append(figures | {"p_value": _same_lengths(seen, expected)})
+    return found
+
+
+def _stays(model: Model, chain: Markov, rows: Chunk) -> list[Ints]:
+    path = next(chain.path(model, [rows]))
+    firsts = np.union1d(rows.starts, np.flatnonzero(np.diff(path.astype(np.intp), prepend=-1)))
+    lengths = np.diff(firsts, append=rows.rows)
+    return [lengths[path[firsts] == state] for state in range(model.k)]
+
+
+def _same_lengths(seen: Ints, expected: Ints) -> float:
+    """The p-value of Pearson's test that two samples are alike, in bins that hold about equal shares of both."""
+    bins = min(len(seen) // _STAYS_IN_A_BIN, len(expected) // _STAYS_IN_A_BIN, _MOST_STAY_BINS)
+    if bins < 3:  # two cannot tell a wrong spread from a right one
+        return np.nan
+    cuts = np.unique(np.quantile(np.append(seen, expected), np.arange(1, bins) / bins, method="lower"))
+    table = np.array([np.bincount(np.searchsorted(cuts, each), minlength=len(cuts) + 1) for each in (seen, expected)])
+    table = table[:, table.any(axis=0)]
+    alike = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    return float(special.chdtrc(table.shape[1] - 1, ((table - alike) ** 2 / alike).sum())) if table[0, 1:].size else 1.0

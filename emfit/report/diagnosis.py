@@ -1,0 +1,134 @@
+"""What `emfit diagnose` found, as tables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from emfit.modelfile.fitted import Fitted
+from emfit.report.estimates import Estimates, column_label, component_labels
+from emfit.report.text import TextTable, amount, count, fixed, last_places, p_value
+
+Record = Mapping[str, Any]
+
+_LARGE_RESIDUAL = 3.84  # the 5% point of chi-squared with one degree of freedom
+_CLEAR = 0.01  # a p-value that draws advice; several tests are made at once
+
+
+def diagnosis_tables(fitted: Fitted, found: Record) -> Iterator[TextTable]:
+    if fitted.model.k > 1:
+        yield _classification(fitted, found)
+        yield _distinguishing(fitted, found["distinguishing"])
+    if "g_squared" in found:
+        yield _table_fit(found)
+    if "bivariate_residuals" in found:
+        yield _bivariate(fitted, found["bivariate_residuals"])
+    if "pseudo_residuals" in found:
+        yield _residuals(fitted, found["pseudo_residuals"])
+    if found.get("stays"):
+        yield _stays(fitted, found["stays"])
+    if "distal" in found:
+        yield _distal(fitted, found["distal"])
+    if fitted.model.k == 1:
+        yield TextTable(f"One {fitted.model.latent.noun}", notes=["There is nothing to classify or to tell apart."])
+
+
+def _classification(fitted: Fitted, found: Record) -> TextTable:
+    labels, latent = component_labels(fitted), fitted.model.latent
+    unit = "ID" if latent.unit == "group" else "row"
+    rows = [
+        [label, count(size), *(fixed(each, 3) for each in row)]
+        for label, size, row in zip(labels, found["assigned"], found["classification"], strict=True)
+    ]
+    notes = [
+        f"The mean probability of each {latent.noun} among the {unit}s assigned to each.",
+        f"Entropy is {fixed(found['entropy'], 3)}, where 1 means that no {unit} is in doubt.",
+    ]
+    return TextTable("Classification", ("assigned to", f"{unit}s", *(f"P({label})" for label in labels)), rows, notes)
+
+
+def _distinguishing(fitted: Fitted, marks: Sequence[Sequence[Record]]) -> TextTable:
+    rows = []
+    for label, own in zip(component_labels(fitted), marks, strict=True):
+        rows.append([f"{fitted.model.latent.noun} {label}"])
+        for mark in own:
+            if "symbol" in mark:
+                name = f"{mark['column']} = {mark['symbol']}"
+                cells = [f"{mark[key]:.1%}" for key in ("share", "overall_share")]
+            else:
+                name, place = column_label(fitted, mark["column"]), last_places([mark["overall_sd"] or 0])[0] + 1
+                pairs = (mark["mean"], mark["sd"]), (mark["overall_mean"], mark["overall_sd"])
+                cells = ["{} ({})".format(*("-" if x is None else amount(x, place) for x in pair)) for pair in pairs]
+            rows.append([f"  {name}", *cells, fixed(mark["distance"], 2)])
+    note = "Shares, or means with their sd. A distance runs from 0, just like the whole, to 1, with no overlap."
+    return TextTable(f"What marks each {fitted.model.latent.noun}", ("", "within", "overall", "distance"), rows, [note])
+
+
+def _table_fit(found: Record) -> TextTable:
+    rows = [
+        ("G²", fixed(found["g_squared"], 2)),
+        ("Pearson's chi-squared", fixed(found["chi_squared"], 2)),
+        ("degrees of freedom", "-" if found["df"] is None else f"{found['df']:,}"),
+        ("complete rows", count(found["n_complete"])),
+    ]
+    note = "No p-value is given, as G² is not chi-squared here: that needs plain classes, spare degrees of freedom,"
+    note += " and 5 rows to a cell. Compare models by BIC, or with --lrt."
+    if found["p_g_squared"] is not None:
+        rows.append(("p-value of G²", p_value(found["p_g_squared"])))
+        note = "A small p-value means that the model does not explain the table."
+    return TextTable("Fit to the table of answers", rows=rows, notes=[note])
+
+
+def _bivariate(fitted: Fitted, pairs: Sequence[Record]) -> TextTable:
+    rows = [(", ".join(pair["columns"]), fixed(pair["residual"], 2)) for pair in pairs]
+    note = f"Above about {_LARGE_RESIDUAL:.0f}, two columns share more than the {fitted.model.latent.noun}s explain."
+    return TextTable("Largest bivariate residuals", ("columns", "residual"), rows, [note])
+
+
+def _fails(tests: Sequence[Record], key: str) -> bool:
+    return any(test[key] is not None and test[key] < _CLEAR / len(tests) for test in tests)
+
+
+def _residuals(fitted: Fitted, tests: Sequence[Record]) -> TextTable:
+    figures = {"mean": "mean", "sd": "sd", "skewness": "skewness", "excess_kurtosis": "excess kurtosis"}
+    figures["autocorrelation"] = "autocorrelation at lag 1"
+    checks = {
+        "p_normal": ("normal", "Their shape is not normal. Another --family, or a --transform, may suit."),
+        "p_autocorrelation": ("uncorrelated", "They depend on earlier ones. More --lags, or more states, may suit."),
+        "p_volatility": ("steady in size", "Large ones come together. More states may suit."),
+    }
+    rows = [[label, *(fixed(test[key], 3) for test in tests)] for key, label in figures.items()]
+    rows += [[f"p-value: {label}", *(p_value(test[key]) for test in tests)] for key, (label, _) in checks.items()]
+    notes = ["Under the right model they are independent, and normal with mean 0 and sd 1."]
+    notes += [advice for key, (_, advice) in checks.items() if _fails(tests, key)]
+    return TextTable("Pseudo-residuals", ("", *(column_label(fitted, test["column"]) for test in tests)), rows, notes)
+
+
+def _stays(fitted: Fitted, tests: Sequence[Record]) -> TextTable:
+    keys = ("mean", "expected_mean", "sd", "expected_sd")
+    rows = [
+        [label, count(test["stays"]), *(fixed(test[key], 1) for key in keys), p_value(test["p_value"])]
+        for label, test in zip(component_labels(fitted), tests, strict=True)
+    ]
+    notes = ["Steps in a state on the likeliest path, beside those in data drawn from the model."]
+    notes += ["The stays do not last as the model says. --dwell, or more states, may suit."] * _fails(tests, "p_value")
+    return TextTable("Stays", ("state", "stays", "mean", "expected", "sd", "expected", "p-value"), rows, notes)
+
+
+def _distal(fitted: Fitted, found: Record) -> TextTable:
+    column, noun = found["column"], fitted.model.latent.noun
+    means, errors = (np.array(found[key], dtype=float) for key in ("means", "standard_errors"))
+    estimates = Estimates.of(means, errors)
+    if "symbols" in found:
+        rows = [[f"P({column} = {s})", *estimates[:, i].probabilities()] for i, s in enumerate(found["symbols"])]
+    else:
+        rows = [[f"mean of {column}", *estimates.amounts(np.nan_to_num(100 * errors))]]
+    notes = [f"Corrected for misclassification by the BCH method, with n = {count(found['n'])}. ± is a standard error."]
+    if found["p_value"] is not None:
+        wald = f"Wald statistic {found['wald']:,.2f}, df {found['df']}, p-value {p_value(found['p_value'])}"
+        notes.append(f"Against no difference between the {noun}s: {wald}.")
+    if not found["model_uncertainty"]:
+        notes.append("The standard errors take the model's parameters as known.")
+    if "symbols" in found and ((means < 0) | (means > 1)).any():
+        notes.append("The correction can carry a share that is near 0 or 1 past it.")
+    return TextTable(f"{column} by {noun}", (noun, *component_labels(fitted)), rows, notes)
