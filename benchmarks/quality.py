@@ -1,18 +1,26 @@
-"""How often does a default fit reach the likelihood of EM started at the truth?
+"""How good is a default fit?
 
-uv run --group bench python benchmarks/quality.py [--problems N] [--first SEED] [--no-peers]
+    uv run --group bench python benchmarks/quality.py optimum|choice [--problems N] [--first SEED] [--no-peers]
+
+optimum: how often it reaches the likelihood of EM started at the truth.
+choice: with no option at all, how often k is right, and how well the groups agree with the true ones.
+mclust takes part if Rscript is on the path.
 """
 
 import argparse
 import logging
+import shutil
+import subprocess
 import time
 import warnings
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import pandas as pd
 import problems
 from hmmlearn import hmm
+from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
@@ -25,7 +33,8 @@ REACHED = 0.01
 def emfit_default(frame, truth):
     family = truth["emissions"][0]["family"]
     fit = emfit.mix if truth["model"] == "mixture" else emfit.hmm
-    return fit(frame, truth["k"], family=family, threads=1).log_likelihood
+    structure = {"covariance": "full"} if family == "gaussian" else {}
+    return fit(frame, truth["k"], family=family, threads=1, **structure).log_likelihood
 
 
 def peer(frame, truth, patient):
@@ -72,17 +81,12 @@ def trial(make, seed, fitters):
     return results
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", type=int, default=200, help="of each kind")
-    parser.add_argument("--first", type=int, default=10_000, help="the first seed; the search is tuned on those below")
-    parser.add_argument("--no-peers", action="store_true")
-    arguments = parser.parse_args()
+def optimum(arguments):
     count, fitters = arguments.problems, ["emfit"] if arguments.no_peers else list(FITTERS)
     rows = []
     for make, peer_name in (problems.mixture, "scikit-learn"), (problems.chain, "hmmlearn"):
         seeds, results = range(arguments.first, arguments.first + count), defaultdict(list)
-        with ProcessPoolExecutor() as pool:
+        with ProcessPoolExecutor(arguments.processes) as pool:
             for result in filter(None, pool.map(trial, [make] * count, seeds, [fitters] * count)):
                 for name, figures in result.items():
                     results[name.replace("peer", peer_name)].append(figures)
@@ -94,6 +98,73 @@ def main():
                 f" | {(shortfalls <= 1).mean():.1%} | {np.median(seconds):.2f} |"
             )
     print("| problems | fitter | within 0.01 | within 1 | median CPU seconds |", "|" + " --- |" * 5, *rows, sep="\n")
+
+
+_MCLUST = """suppressMessages(library(mclust)); x <- read.csv(file("stdin"))
+seconds <- system.time(fit <- Mclust(x, verbose = FALSE))[[1]]
+cat(seconds, fit$G, fit$classification)"""
+
+
+def emfit_choice(command, frame):
+    fit = getattr(emfit, command)(frame, threads=1)
+    return fit.to_dict()["k"], fit.predict(frame), 0
+
+
+def scikit_learn_choice(command, frame):
+    """The usual recipe: standardised columns, and the lowest BIC of four structures and k up to 9."""
+    x = ((frame - frame.mean()) / frame.std()).to_numpy()
+    structures = "full", "tied", "diag", "spherical"
+    fits = (GaussianMixture(k, covariance_type=c, random_state=0).fit(x) for k in range(1, 10) for c in structures)
+    best = min(fits, key=lambda fit: fit.bic(x))
+    return best.n_components, best.predict(x), 0
+
+
+def mclust_choice(command, frame):
+    table = frame.to_csv(index=False)
+    done = subprocess.run(["Rscript", "-e", _MCLUST], input=table, capture_output=True, text=True, check=True)
+    seconds, k, *labels = map(float, done.stdout.split())
+    return k, np.array(labels, dtype=int), seconds
+
+
+def choice_trial(make, seed, choosers):
+    """For each chooser: whether k is right, the adjusted Rand index, and CPU time here and in any other process."""
+    warnings.simplefilter("ignore")
+    rows, groups = make(np.random.default_rng([3, seed]))
+    frame, results = pd.DataFrame(rows).add_prefix("x"), []
+    for chooser in choosers:
+        began = time.process_time()
+        with threadpool_limits(1):
+            k, labels, elsewhere = chooser(problems.CHOICES[make], frame)
+        seconds = time.process_time() - began + elsewhere
+        results.append((k == len(set(groups)), adjusted_rand_score(groups, np.nan_to_num(labels)), seconds))
+    return results
+
+
+def choice(arguments):
+    choosers = {"emfit": emfit_choice}
+    if not arguments.no_peers:
+        choosers |= {"mclust": mclust_choice} if shutil.which("Rscript") else {}
+        choosers["scikit-learn"] = scikit_learn_choice
+    print("Each cell: k right, mean adjusted Rand index, median CPU seconds.", end="\n\n")
+    print(f"| problems | {' | '.join(choosers)} |", "|" + " --- |" * (1 + len(choosers)), sep="\n")
+    count, seeds = arguments.problems, range(arguments.first, arguments.first + arguments.problems)
+    for make in (each for each in problems.CHOICES if each.__name__ in (arguments.only or [each.__name__])):
+        with ProcessPoolExecutor(arguments.processes) as pool:
+            results = np.array(list(pool.map(choice_trial, [make] * count, seeds, [list(choosers.values())] * count)))
+        cells = (f"{k.mean():.0%}, {ari.mean():.2f}, {np.median(t):.1f}" for k, ari, t in results.transpose(1, 2, 0))
+        print(f"| {make.__name__} | {' | '.join(cells)} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("question", choices=("optimum", "choice"))
+    parser.add_argument("--problems", type=int, default=200, help="of each kind")
+    parser.add_argument("--first", type=int, default=10_000, help="the first seed; the search is tuned on those below")
+    parser.add_argument("--only", nargs="+", metavar="KIND", help="for choice: these kinds of problem")
+    parser.add_argument("--processes", type=int)
+    parser.add_argument("--no-peers", action="store_true")
+    arguments = parser.parse_args()
+    (optimum if arguments.question == "optimum" else choice)(arguments)
 
 
 if __name__ == "__main__":
