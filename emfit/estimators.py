@@ -3,7 +3,7 @@
 # ruff: noqa: N803  # X is scikit-learn's name
 
 import sys
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cache
 from inspect import signature
 from typing import Any, ClassVar, Self
@@ -17,6 +17,7 @@ from emfit.arrays import Floats, Ints
 from emfit.data.formats.base import column_names
 from emfit.errors import EmfitError, UsageError, suggestion
 from emfit.fitting.fit import open_fit
+from emfit.fitting.specification import TASKS
 
 _EXTRA = "emfit: given beside X"  # the name of the column that carries weights or sequence numbers
 _OPTIONS = {"n_components": "k", "covariance_type": "covariance", "n_init": "starts", "random_state": "seed"}
@@ -102,7 +103,7 @@ class Estimator:
         options["seed"] = self._seed()
         if beside is not None:
             frame, options[role] = _with_column(frame, beside), _EXTRA
-        with open_fit(self._command, [frame], **options) as outcome:
+        with open_fit(replace(TASKS[self._command], chooses=False), [frame], **options) as outcome:
             self.fit_ = Fit(outcome.fitted.model, report=outcome.fitted.report, warnings=outcome.fitted.warnings)
         self.feature_names_in_, self.n_features_in_ = np.array(names, dtype=object), len(names)
         self.n_components_, self.n_iter_, self.converged_ = self.fit_.k, self.fit_.iterations, self.fit_.converged

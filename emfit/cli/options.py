@@ -218,14 +218,14 @@ def _flag(help: str) -> dict[str, Any]:
 
 _GROUPS = {
     "Model": {
-        "criterion": _value("NAME", "What chooses among several k: bic (default), aic or icl."),
+        "criterion": _value("NAME", "What chooses among several k: bic (default), aic, sabic or icl."),
         "family": _value(
             "[COLS=]NAME",
             f"The family of all columns, or of those named. Repeatable. One of {', '.join(NAMES)}.",
             multiple=True,
         ),
         "covariance": _value(
-            "NAME", "full (default), tied, diag, spherical, one of mclust's names EII to VVV, or auto to choose."
+            "NAME", "full, tied, diag, spherical, mclust's EII to VVV, or auto for all 14. By default, one is chosen."
         ),
         "noise": _flag("Add a uniform component for outliers."),
     },

@@ -251,7 +251,9 @@ def _finish(stage: Stage, tables: list[Table], budget: Budget, new_store: Callab
     arrangement = Arrangement(stage, choice, origin, budget)
     columns = {one.column.name: one.column for one in choice.used}
     censored = {choice.modelled[at].column.name: counts for at, counts in arrangement.censored.items()}
-    packer = Packer((*columns, *(f"censoring({name})" for name in censored)), len(choice.modelled), whole=request.unit == "group")
+    packer = Packer(
+        (*columns, *(f"censoring({name})" for name in censored)), len(choice.modelled), whole=request.unit == "group"
+    )
     chunks = _stored(packer.chunks(arrangement.batches()), packer.names, store)
     if not chunks:
         raise EmfitError(f"{tables[0].name}: a transform into changes needs a sequence of two rows or more.")

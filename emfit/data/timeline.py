@@ -212,7 +212,9 @@ class Pace:
             early = steps.cumsum()[nexts] - 1 - np.arange(len(nexts))
             full, missed = keep(batch, nexts), np.flatnonzero(early)
             full["values"][:width, missed], full["values"][width:, missed] = np.nan, 0
-            full["values"][np.ix_(np.array(carried, np.intp), missed)] = known[:, nexts[missed]] - slopes[:, nexts[missed]] * early[missed]
+            full["values"][np.ix_(np.array(carried, np.intp), missed)] = (
+                known[:, nexts[missed]] - slopes[:, nexts[missed]] * early[missed]
+            )
             if "labels" in full:
                 full["labels"][missed] = UNLABELLED
             yield full

@@ -1,7 +1,6 @@
 """Warnings that the data does not support the answer."""
 
 from itertools import combinations
-from math import prod
 
 import numpy as np
 
@@ -11,10 +10,9 @@ from emfit.fitting.specification import Specification
 from emfit.model.chunks import Chunk
 from emfit.model.families.base.successes import Successes
 from emfit.model.model import Model
+from emfit.search import shapes
 from emfit.search.race import Candidate
 from emfit.search.sampling import Sample
-
-_PERSISTENT = 0.6  # autocorrelation
 
 
 def fit_notices(best: Candidate, start: Model | None, sample: Sample, spec: Specification) -> list[Notice]:
@@ -37,7 +35,7 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, spec: Spec
             f" Compare a smaller k{simpler}, or fewer columns."
         )
         notices.append(Notice("few_rows", message))
-    if wandering := _wandering(model, sample.chunk):
+    if wandering := shapes.drifting(model, sample.chunk):
         message = (
             f"{', '.join(map(repr, wandering))}: the values drift within each state, as in a trend or a season, so the"
             " states may only be slices of it and forecasts will be poor."
@@ -54,21 +52,6 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, spec: Spec
         )
         notices.append(Notice("collapsed", message))
     return notices
-
-
-def _wandering(model: Model, sample: Chunk) -> list[str]:
-    """The columns whose departures from their state's mean persist from step to step. In an HMM they should not."""
-    blocks = [(b.columns, b.centres) for b in model.blocks if b.light_tailed and b.centres is not None]
-    if not (model.latent.unit == "sequence" and model.k > 1 and blocks and sample.rows >= 30):
-        return []
-    probabilities, found = next(model.latent.posteriors(model, [sample])), []
-    follows = ~np.isin(np.arange(1, sample.rows), sample.starts)
-    for columns, centres in blocks:
-        departures = np.nan_to_num(sample.by_row(sample.cells(columns).values) - centres.T @ probabilities)
-        lagged = (departures[:, 1:] * departures[:, :-1]) @ follows
-        varies = np.ptp(np.nan_to_num(sample.cells(columns).values), axis=1) > 0
-        found += np.extract(varies & (lagged > _PERSISTENT * np.square(departures).sum(axis=1)), columns).tolist()
-    return found
 
 
 def _twins(model: Model, sample: Chunk, within: float = 0.1) -> tuple[int, int] | None:
@@ -89,9 +72,7 @@ def _unidentifiable(best: Candidate, sample: Sample, twins: tuple[int, int] | No
         return None
     if model.latent.unit == "sequence" and stepless:
         return "Every sequence has one step, so the data says nothing about the transitions."
-    alike = model.latent.unit == "row" and set(model.given) <= set(model.typical_given)  # or rows tell more
-    free_cells = prod(float(block.outcomes) for block in model.blocks) - 1
-    if alike and sample.chunk.labels is None and model.n_parameters > free_cells:
+    if sample.chunk.labels is None and model.n_parameters > (free_cells := shapes.free_cells(model)):
         known = " ".join(_of_coins(b, model.latent.shares) for b in model.blocks if isinstance(b, Successes))
         return (
             f"The {noun}s cannot be told apart: the model has {model.n_parameters} parameters, but such data can fix"

@@ -13,17 +13,16 @@ from emfit.arrays import Ints
 from emfit.data import Prepared, Source, prepare
 from emfit.data.survey import Places, Survey
 from emfit.errors import EmfitError, Notice, UsageError
-from emfit.fitting import checks, initial, summary
+from emfit.fitting import checks, choice, initial, summary
 from emfit.fitting.diagnostics import fit_notices
 from emfit.fitting.outliers import outlier_notices
-from emfit.fitting.specification import Specification
+from emfit.fitting.specification import Specification, Task
 from emfit.inference import likelihood_ratio, uncertainty
 from emfit.inference.estimate import Estimate
 from emfit.inference.steps import steps
 from emfit.limits import MAX_COMPONENTS
 from emfit.model.cells import Column
 from emfit.model.chunks import Chunk, Dataset, Local, Mapped
-from emfit.model.families.base.covariance import distinct_structures
 from emfit.model.model import Model
 from emfit.model.statistics import criteria
 from emfit.modelfile.fitted import Fitted
@@ -32,7 +31,7 @@ from emfit.progress import Progress, silent
 from emfit.search.optimum import Search
 from emfit.search.race import Candidate
 from emfit.search.sampling import Sampler
-from emfit.search.selection import Selection
+from emfit.search.selection import Selection, separation
 from emfit.search.tuning import Effort
 
 _log = logging.getLogger("emfit")
@@ -73,7 +72,9 @@ class Read(Places, Protocol):
 
 
 @contextmanager
-def open_fit(command: str, sources: Sequence[Source], progress: Progress = silent, **options: Any) -> Iterator[Result]:
+def open_fit(
+    command: str | Task, sources: Sequence[Source], progress: Progress = silent, **options: Any
+) -> Iterator[Result]:
     """A fit together with its data, which stays open inside the `with`."""
     spec = Specification.of(command, options)
     reading = sources, spec.request(), spec.reading, spec.memory
@@ -150,13 +151,10 @@ class Fitting:
         if spec.lrt:
             likelihood_ratio.check_simulable(self.data, len(self.outline.variables))
         criterion, effort = spec.criterion or "bic", Effort.of(spec.starts)
-        selection = Selection(self.search, self._templates(), criterion, effort, self.survey.n_observations)
-        winner = selection.choose(ks, open_ended)
-        report: dict[str, Any] = {"search": {"starts": winner.optimum.restarts, "agreeing": winner.best.votes}}
-        if len(selection.entries) > 1:
-            report |= selection.tables()
+        selection = Selection(self.search, criterion, effort, self.survey.n_observations, ks, open_ended)
+        winner, report = choice.choose(selection, self._template(), spec)
         if spec.lrt:
-            tested = range(ks[0], winner.template.k + 1) if open_ended else ks[:-1] or ks
+            tested = range(ks[0], winner.k + 1) if open_ended else ks[:-1] or ks
             report["lrt"] = likelihood_ratio.tests(self._estimate(winner.best), selection, tested, spec.lrt)
         return self._result(winner.best, report)
 
@@ -174,19 +172,12 @@ class Fitting:
         return self._supported(range(max(ks[0], labels), ks.stop)), spec.k is None and len(ks) > 1
 
     def _supported(self, ks: range) -> range:
-        return checks.supported_k(self.outline, ks, self.sample, self.data, self.survey.n_observations, self.name)
+        simplest = self.outline.restructured("diag") if self.spec.chooses_covariance else self.outline
+        return checks.supported_k(simplest, ks, self.sample, self.data, self.survey.n_observations, self.name)
 
     def _template(self) -> Model:
         """One component that covers the data."""
         return self._with_any_noise(initial.covering(self.outline, self.sample.chunk))
-
-    def _templates(self) -> dict[str | None, Model]:
-        """One for each covariance structure that is to be tried."""
-        template = self._template()
-        if not self.spec.auto:
-            return {None: template}
-        structures = distinct_structures(max(len(block.columns) for block in template.blocks))
-        return {name: template.restructured(name).calibrated(self.sample.chunk) for name in structures}
 
     def _with_any_noise(self, model: Model) -> Model:
         return initial.with_noise(model, self.survey) if self.spec.noise else model
@@ -211,7 +202,7 @@ class Fitting:
         notices = fit_notices(best, start, sample, spec)
         notices += checks.separation(best.model, estimate.data)
         notices += outlier_notices(best, estimate.data, sample.chunk, self.read, spec)
-        report = summary.figures(best.model, sample.chunk) | report
+        report = separation(best, estimate.data) | summary.figures(best.model, sample.chunk) | report
         if spec.explain and start:
             report["steps"] = steps(estimate, start)
         if spec.se:

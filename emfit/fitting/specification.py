@@ -29,7 +29,7 @@ from emfit.modelfile.fitted import Fitted
 from emfit.modelfile.reading import load
 from emfit.search.race import Stepping
 
-CRITERIA = ("bic", "aic", "icl")
+CRITERIA = ("bic", "aic", "icl", "sabic")
 _LEAST = {"starts": 1, "seed": 0, "max_iter": 0, "bootstrap": 2, "lrt": 1, "threads": 1, "lags": 0}
 
 
@@ -44,6 +44,7 @@ class Task:
     family: str | None = None  # of every column; None leaves that to --family and the data
     tosses: bool = False
     default_k: int | None = None
+    chooses: bool = True  # whether more than k may be chosen; the estimators keep the textbook model
 
 
 _MIXTURE = Mixture(weights=np.ones(1))
@@ -104,10 +105,11 @@ class Specification:
     reading: Reading = field(default_factory=Reading)
 
     @classmethod
-    def of(cls, command: str, keywords: Mapping[str, Any]) -> "Specification":
+    def of(cls, command: str | Task, keywords: Mapping[str, Any]) -> "Specification":
         """From options as the command line and Python give them."""
-        task, given = TASKS[command], {name: value for name, value in keywords.items() if value is not None}
-        if command == "hmm" and "states" in given and given.setdefault("k", given["states"]) != given.pop("states"):
+        task = TASKS[command] if isinstance(command, str) else command
+        given = {name: value for name, value in keywords.items() if value is not None}
+        if task.name == "hmm" and "states" in given and given.setdefault("k", given["states"]) != given.pop("states"):
             raise UsageError("k and states are the same thing. Give one.")
         if given.pop("no_accelerate", False):
             given["accelerate"] = False
@@ -172,8 +174,17 @@ class Specification:
 
     @property
     def auto(self) -> bool:
-        """Whether the covariance structure is to be chosen."""
+        """Whether all the covariance structures are to be compared."""
         return (self.covariance or "").lower() == "auto"
+
+    @property
+    def chooses(self) -> bool:
+        """Whether what is not given is chosen, or else is the textbook's."""
+        return self.task.chooses and not (self.init or self.explain)
+
+    @property
+    def chooses_covariance(self) -> bool:
+        return self.auto or (self.chooses and not self.covariance)
 
     @property
     def stepping(self) -> Stepping:

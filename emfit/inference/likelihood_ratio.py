@@ -36,13 +36,13 @@ def check_simulable(data: Dataset, columns: int) -> None:
 
 
 def tests(estimate: Estimate, selection: Selection, ks: range, count: int) -> list[dict[str, Any]]:
-    """Each k against the next, under the covariance structure that was chosen."""
-    covariance = selection.ranked()[0].covariance
-    fits = {k: entry.best for (k, name), entry in selection.entries.items() if name == covariance}
+    """Each k against the next, under the alternative that was chosen."""
+    chosen = selection.leader.alternative
+    fits = {k: selection.searched(chosen, k).best for k in {*ks, ks[-1] + 1} if k in selection.ks}
     written_out = round(selection.search.sampler.weight)
     if written_out > estimate.rows:  # the replicates outgrow the real data
         estimate = replace(estimate, rows=written_out, in_memory=False)
-    test, rows = RatioTest(estimate, selection.templates[covariance], selection.effort, count), []
+    test, rows = RatioTest(estimate, chosen.template, selection.effort, count), []
     for k in ks:
         if k in fits and fits[k].sound:
             rows.append(test.row(fits[k], fits.get(k + 1)))

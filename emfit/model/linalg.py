@@ -10,7 +10,14 @@ from emfit.arrays import Floats
 
 
 def cholesky(matrices: Floats) -> Floats:
-    return _each(np.linalg.cholesky, matrices, matrices.shape)
+    with suppress(np.linalg.LinAlgError):
+        return np.asarray(np.linalg.cholesky(matrices), dtype=float)
+    factors = np.zeros(matrices.shape)  # in a search this is common, so all go a column at a time, not one by one
+    with np.errstate(all="ignore"):
+        for j in range(matrices.shape[-1]):
+            column = matrices[..., j:, j] - np.vecdot(factors[..., j:, :j], factors[..., j, None, :j])
+            factors[..., j:, j] = column / np.sqrt(column[..., :1])
+    return factors
 
 
 def inverse(matrices: Floats) -> Floats:

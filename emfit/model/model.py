@@ -136,9 +136,9 @@ class Model:
         statistics, exact = self.expect(data), all(part.exact for part in self.parts)
         return Point(self, statistics.log_likelihood, statistics.sizes, self.maximize(statistics), exact)
 
-    def collapsed(self, sizes: Floats) -> Bools:
-        """(..., k): the components that owe their likelihood to a few tied or collinear rows."""
-        return np.asarray(np.any([block.collapsed(sizes) for block in self.blocks], axis=0))
+    def luck(self, sizes: Floats) -> Floats:
+        """(..., k): the log-likelihood that each component could owe to a chance clump of rows."""
+        return np.asarray(np.sum([block.luck(sizes) for block in self.blocks], axis=0))
 
     def calibrated(self, sample: Chunk) -> "Model":
         """With what fitting needs to know of the data."""

@@ -37,11 +37,12 @@ def total(parts: Iterable[Statistics]) -> Statistics:
 
 
 def criteria(log_likelihood: float, n_observations: float, n_parameters: int) -> dict[str, float]:
-    """The figures by which models are compared. For AIC and BIC, lower is better."""
+    """The figures by which models are compared. For the criteria, lower is better."""
     return {
         "log_likelihood": log_likelihood,
         "n_observations": int(n_observations) if n_observations == int(n_observations) else n_observations,
         "n_parameters": n_parameters,
         "aic": -2 * log_likelihood + 2 * n_parameters,
         "bic": -2 * log_likelihood + n_parameters * log(n_observations),
+        "sabic": -2 * log_likelihood + n_parameters * log((n_observations + 2) / 24),
     }

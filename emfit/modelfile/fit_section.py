@@ -20,16 +20,19 @@ def _checks(model: Model) -> dict[str, Check]:
     figures = _like(model.document())
     candidate: dict[str, Check] = {"covariance": _text}
     compared = dict.fromkeys(("k", "log_likelihood", "n_parameters", "bic"), _number)
+    more = {**dict.fromkeys(("aic", "icl", "sabic", "smallest"), _number), "entropy": _number_or_null}
     return {
-        **dict.fromkeys(("log_likelihood", "n_observations", "aic", "bic"), _number),
+        **dict.fromkeys(("log_likelihood", "n_observations", "aic", "bic", "sabic", "smallest"), _number),
         **dict.fromkeys(("n_parameters", "iterations", "seed"), _whole),
         **dict.fromkeys(("trace", "cutoffs"), _list(_number)),
         **dict.fromkeys(("sizes", "stationary"), _list(_number, model.k)),
         **dict.fromkeys(("certainty", "expected_stay"), _list(_number_or_null, model.k)),
         "converged": lambda value: isinstance(value, bool),
-        "criterion": lambda value: value in ("aic", "bic", "icl"),
+        "criterion": lambda value: value in ("aic", "bic", "icl", "sabic"),
+        **dict.fromkeys(("options", "textbook"), _list(_text)),
+        "entropy": _number_or_null,
         "search": _record({"starts": _whole, "agreeing": _whole}),
-        "selection": _list(_record(compared | {"k": _whole}, candidate | {"aic": _number, "icl": _number})),
+        "selection": _list(_record(compared | {"k": _whole}, candidate | more)),
         "collapsed": _list(_record({"k": _whole}, candidate)),
         "steps": _list(_record({"q": _number_or_null, "bound": _number_or_null})),
         "lrt": _list(_record({"k": _whole, "against": _whole, "statistic": _number, "p_value": _number})),

@@ -37,7 +37,7 @@ class Search:
         """
         rng = np.random.default_rng([self.sampler.seed, template.k, effort.first_restarts])
         size = max(self.sampler.base_size, 1 << (20 * template.k * len(template.columns)).bit_length())
-        rounds = first = Rounds(template, self.sampler.sample(size), self.stepping, rng)
+        rounds = first = Rounds(template, self.sampler.sample(size), self.stepping, rng, effort.tolerance)
         for _ in first.run(effort.suited_to(first.cells), hints):
             self._report(first)
         if not (first.sample.whole or first.decided) and effort.widens:
@@ -48,6 +48,18 @@ class Search:
                 self._report(rounds)
         best = rounds.race.best if rounds.sample.whole else self._on_all_rows(rounds, first.sample, effort)
         return Optimum(best, first.restarts, first.unanimous if first.sample.whole else first.decided)
+
+    def on_sample(self, template: Model, hints: Sequence[Model], rival: Candidate) -> tuple[Candidate, Candidate]:
+        """A fit from the hints alone, and a rival as it stands, both evaluated on the sample."""
+        rng = np.random.default_rng([self.sampler.seed, template.k])
+        rounds = Rounds(template, self.sampler.sample(), self.stepping, rng, tuning.GLANCE.tolerance)
+        for _ in rounds.run(tuning.COPY if hints else tuning.GLANCE, hints):
+            pass
+        return rounds.race.best, rounds.race.runner.advance([Candidate(rival.model)], 0)[0]
+
+    def from_sample(self, found: Candidate) -> Optimum:
+        """After a few iterations on all the rows."""
+        return Optimum(self._runner.advance([found.carried()], tuning.FINAL_STAGES[0][0])[0], 0, settled=False)
 
     def one_start(self, template: Model) -> Model:
         rng, space = np.random.default_rng(self.sampler.seed), Space(template, self.sampler.sample().chunk)
@@ -92,7 +104,7 @@ class Search:
         self.progress("Checking on all rows", 0)
         scored = race.runner.advance([candidate.carried() for candidate in candidates], 0)
         best = max([*scored, *race.field], key=lambda candidate: candidate.rank)
-        close = [each for each in scored if each.rank >= (best.sound, best.log_likelihood - noise)]
+        close = [each for each in scored if each.rank >= (best.sound, best.merit - noise)]
         if race.field:  # most births end as the leader did, and need not be run to show it
             close = [each for each in close if each.rank > race.best.rank or not each.resembles(race.best, 0.2)]
         gained = bool(close) and race.enter(close, tuning.FINAL_STAGES, margin=1.0)
@@ -103,10 +115,17 @@ class Search:
 class Rounds:
     """The search on one sample: rounds of restarts and of moves, for as long as they may pay."""
 
-    def __init__(self, template: Model, sample: Sample, stepping: Stepping, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        template: Model,
+        sample: Sample,
+        stepping: Stepping,
+        rng: np.random.Generator,
+        tolerance: float = tuning.TOLERANCE,
+    ) -> None:
         self.template, self.sample, self.rng = template, sample, rng
         self.space = Space(template, sample.chunk)
-        self.race = Race(Runner(Local([sample.chunk]), self.space.n, stepping, sample.row_weight))
+        self.race = Race(Runner(Local([sample.chunk]), self.space.n, stepping, sample.row_weight, tolerance))
         self.cells = self.space.n * template.k * len(template.columns)
         self.restarts = self.gains = 0
 
@@ -118,8 +137,8 @@ class Rounds:
     @property
     def contenders(self) -> list[Candidate]:
         """The best, and those so close behind that other rows might rank them first."""
-        sound, log_likelihood = self.race.best.rank
-        cutoff = sound, log_likelihood - 0.3 * np.sqrt(self.space.n) * self.sample.row_weight
+        sound, merit = self.race.best.rank
+        cutoff = sound, merit - 0.3 * np.sqrt(self.space.n) * self.sample.row_weight
         return [candidate for candidate in self.race.field if candidate.rank >= cutoff]
 
     @property
@@ -130,7 +149,7 @@ class Rounds:
 
     def run(self, effort: Effort, hints: Sequence[Model] = ()) -> Iterator[None]:
         """Pauses after each race, so that progress can be shown."""
-        stages = tuning.STAGES if self.cells < tuning.COSTLY else tuning.COSTLY_STAGES
+        stages = effort.stages or (tuning.STAGES if self.cells < tuning.COSTLY else tuning.COSTLY_STAGES)
         margin = tuning.SAME if self.sample.whole else tuning.SAMPLING_NOISE
         for entrants in filter(None, self._entrants(effort, hints)):
             self.gains += self.race.enter(entrants, stages, margin, settle=True)
@@ -145,10 +164,12 @@ class Rounds:
         if self.template.k == 1:
             yield self._restarted(1)
             return
-        while self.restarts < effort.first_restarts:
-            yield self._restarted(min(effort.first_restarts - self.restarts, tuning.LARGEST_ROUND))
+        while effort.first_restarts - self.restarts > tuning.LARGEST_ROUND:
+            yield self._restarted(tuning.LARGEST_ROUND)
+        entrants = self._restarted(effort.first_restarts - self.restarts)
         for hint in hints:
-            yield self._moved(hint, effort.moves) if hint.k < self.template.k else self._copied(hint)
+            entrants += self._moved(hint, effort.moves) if hint.k < self.template.k else self._copied(hint)
+        yield entrants
         quiet = 0
         for _ in range(effort.rounds):
             if quiet >= self._patience(effort):

@@ -22,6 +22,7 @@ class Candidate:
     sizes: Floats = field(default_factory=lambda: np.empty(0))
     collapsed: Bools = field(default_factory=lambda: np.empty(0, dtype=bool))  # for each component
     sound: bool = True
+    luck: float = 0.0  # the part of the log-likelihood that may come from chance clumps
     converged: bool = False
     votes: int = 0  # the restarts that led here
 
@@ -30,13 +31,17 @@ class Candidate:
         return self.trace[-1]
 
     @property
+    def merit(self) -> float:
+        return self.log_likelihood - self.luck
+
+    @property
     def iterations(self) -> int:
         return max(len(self.trace) - 1, 0)
 
     @property
     def rank(self) -> tuple[bool, float]:
         """Higher is better: any sound fit beats any collapsed one. Rounding error breaks no ties."""
-        return self.sound, round(self.log_likelihood, 9)
+        return self.sound, round(self.merit, 9)
 
     def resembles(self, other: "Candidate", within: float) -> bool:
         """Whether the components, in whatever order, have about the same sizes."""
@@ -55,12 +60,16 @@ class Candidate:
 def judged(run: em.Run[Model], row_weight: float) -> list[Candidate]:
     """A run's model, or each of its batch. Only here is soundness judged. `row_weight` is that of one real row."""
     model, sizes = run.point.parameters, run.point.sizes
-    collapsed = np.atleast_2d(model.collapsed(sizes / row_weight) & (model.k > 1))
+    rows = np.maximum(sizes / row_weight, 0)
+    luck = np.atleast_2d(model.luck(rows) if model.k > 1 else np.zeros(sizes.shape))
+    collapsed = ~np.isfinite(luck)
+    # What is within the sampling noise of a component's log-likelihood is no reason to pass over the maximum.
+    excess = np.where(collapsed, 0, np.maximum(luck - np.sqrt(rows), 0)).sum(axis=-1) * row_weight
     traces = np.nan_to_num(run.trace, nan=-np.inf, neginf=-np.inf).reshape(len(run.trace), -1).T.tolist()
     sound = ~collapsed.any(axis=-1) & np.isfinite(run.point.log_likelihood)
     models = [model.member(i) for i in range(len(sizes))] if sizes.ndim > 1 else [model]
-    converged = np.ravel(run.converged).tolist()
-    return list(map(Candidate, models, traces, np.atleast_2d(sizes), collapsed, sound.tolist(), converged))
+    figures = sound.tolist(), np.nan_to_num(excess).tolist(), np.ravel(run.converged).tolist()
+    return list(map(Candidate, models, traces, np.atleast_2d(sizes), collapsed, *figures))
 
 
 @dataclass(frozen=True)
@@ -89,6 +98,7 @@ class Runner:
     entries: int
     stepping: Stepping
     row_weight: float = 1.0  # of one real row, where weights are fractions or a sample's rows stand for many
+    tolerance: float = tuning.TOLERANCE
 
     def finish(self, candidate: Candidate, watch: Callable[[Candidate], None] | None = None) -> Candidate:
         """Continue one run until the user's own rule stops it."""
@@ -122,7 +132,7 @@ class Runner:
     def _advance(self, iterations: int, batch: Sequence[Candidate]) -> list[Candidate]:
         iterations = min(iterations, self.stepping.cap - max(candidate.iterations for candidate in batch))
         point = self._evaluate(stack([candidate.model for candidate in batch]))
-        run = em.run(self._evaluate, point, tuning.TOLERANCE * self.row_weight, iterations, self.stepping.step())
+        run = em.run(self._evaluate, point, self.tolerance * self.row_weight, iterations, self.stepping.step())
         pairs = zip(batch, judged(run, self.row_weight), strict=True)
         return [replace(new, trace=(*old.trace[:-1], *new.trace), votes=old.votes) for old, new in pairs]
 
@@ -158,7 +168,7 @@ class Race:
         while settle and self._unfinished(self.best) and self.best.iterations < tuning.LAST_STAGE:
             self.field = self._distinct([*self.runner.advance([self.best], tuning.LAST_STAGE), *self.field[1:]])
         margin *= self.runner.row_weight
-        return before is None or self.best.rank > (before.sound, before.log_likelihood + margin)
+        return before is None or self.best.rank > (before.sound, before.merit + margin)
 
     def _unfinished(self, candidate: Candidate) -> bool:
         if not candidate.trace:
@@ -173,7 +183,7 @@ class Race:
             return False
         recent = candidate.trace[-1] - candidate.trace[max(-4, -len(candidate.trace))]
         reach = candidate.log_likelihood + 30 * recent + tuning.FAR_BEHIND * self.runner.row_weight
-        return not candidate.sound or (candidate.iterations > 3 and reach < self.best.log_likelihood)
+        return not candidate.sound or (candidate.iterations > 3 and reach < self.best.merit)
 
     def _absorb(self, newcomers: Iterable[Candidate]) -> list[Candidate]:
         """Credit the field with those newcomers that have reached a known optimum, and rank the rest."""
@@ -192,9 +202,10 @@ class Race:
             twin = next((i for i in range(len(kept))[:-9:-1] if self._same(kept[i], candidate)), None)
             if twin is None:
                 kept.append(candidate)
-            elif candidate.votes:
-                kept[twin] = replace(kept[twin], votes=kept[twin].votes + candidate.votes)
-        return kept
+            else:
+                further = max(kept[twin], candidate, key=lambda each: round(each.log_likelihood, 9))
+                kept[twin] = replace(further, votes=kept[twin].votes + candidate.votes)
+        return sorted(kept, key=lambda candidate: candidate.rank, reverse=True)
 
     def _same(self, a: Candidate, b: Candidate) -> bool:
         """At one optimum, or plainly on the way to it."""

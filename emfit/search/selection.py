@@ -1,136 +1,281 @@
-"""The choice of k, and of a covariance structure, by an information criterion."""
+"""The choice of model: k, and one of several alternatives, by an information criterion.
+
+Every candidate gets a glance, helped by the fits of its neighbours. Those that could win then get the very search
+that asking for them would run.
+"""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from math import inf, log
 from typing import Any
 
 import numpy as np
 
-from emfit.model.chunks import Chunk
+from emfit.arrays import Floats
+from emfit.model.chunks import Chunk, Dataset, Local
 from emfit.model.model import Model
 from emfit.model.statistics import criteria
-from emfit.search import tuning
+from emfit.search import shapes, tuning
 from emfit.search.optimum import Optimum, Search
 from emfit.search.race import Candidate
+from emfit.search.sampling import Sampler
 from emfit.search.tuning import Effort
 
 _log = logging.getLogger("emfit")
 
-_STILL_IMPROVING = (
-    "The fit still improves at k = %d, so the search goes on. If the data is skewed or has no distinct"
-    " groups, that can take long: a range such as -k 1..6 sets a bound."
-)
+_STILL_IMPROVING = "The fit still improves at k = %d, so the search goes on. A range such as -k 1..6 sets a bound."
+
+
+@dataclass(frozen=True, eq=False)
+class Alternative:
+    """A model of any k. All alternatives must give the probability of the same values in the same rows."""
+
+    template: Model  # with one component
+    options: Mapping[str, Any] = field(default_factory=dict)  # the keywords that ask for it, beyond the user's own
+    textbook: bool = False  # if so, another wins only by a margin
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    template: Model
-    covariance: str | None
+    alternative: Alternative
     optimum: Optimum
-    figures: dict[str, float]
-    thorough: bool
+    score: float  # by the criterion
+    thorough: bool  # or else a longer search may find a better fit
 
     @property
     def best(self) -> Candidate:
         return self.optimum.best
 
     @property
+    def k(self) -> int:
+        return self.best.model.k
+
+    @property
     def key(self) -> dict[str, Any]:
-        return {"k": self.template.k} | ({"covariance": self.covariance} if self.covariance else {})
+        return {"k": self.k, **self.alternative.options}
+
+    @property
+    def standing(self) -> float:
+        """Lower is better. Rounding error breaks no ties: of equals, the first tried wins."""
+        return round(self.score - tuning.MARGIN * self.alternative.textbook, 6)
 
 
 @dataclass
 class Selection:
     search: Search
-    templates: dict[str | None, Model]  # a one-component model for each covariance structure to try
     criterion: str
     effort: Effort
     n_observations: float
+    ks: range
+    open_ended: bool  # whether to stop once a larger k no longer pays
 
     def __post_init__(self) -> None:
-        self.entries: dict[tuple[int, str | None], Entry] = {}
-
-    def choose(self, ks: range, open_ended: bool) -> Entry:
-        """The winner, run to convergence. An open-ended range stops once the criterion has clearly turned."""
-        waiting, first_effort = list(ks), tuning.SCREEN if len(self.templates) == 1 else tuning.GLANCE
-        if len(ks) == len(self.templates) == 1 or not self.effort.elastic:  # or the user said how many starts
-            first_effort = self.effort
-        try:
-            while True:
-                if waiting and not (open_ended and self._turned(waiting[0])):
-                    k = waiting.pop(0)
-                    if open_ended and k == tuning.LONG_SEARCH == self.ranked()[0].template.k + 1:
-                        _log.info(_STILL_IMPROVING, k - 1)
-                    for covariance, template in self.templates.items():
-                        self._try(template.resized(k), covariance, first_effort)
-                elif contender := next((entry for entry in self._contenders() if not entry.thorough), None):
-                    self._try(contender.template, contender.covariance, self.effort)
-                else:
-                    break
-        except KeyboardInterrupt:
-            if self.entries:
-                self.search.latest = self.ranked()[0].best
-            raise
-        return self._finished()
-
-    def tables(self) -> dict[str, Any]:
-        """For the model file. A collapsed fit's figures mean nothing, so it is listed apart and without them."""
-        entries, winner = sorted(self.entries.values(), key=lambda entry: entry.template.k), self.ranked()[0]
-        compared = [entry for entry in entries if entry.best.sound or entry is winner]
-        return {
-            "criterion": self.criterion,
-            "selection": [entry.key | entry.figures for entry in compared],
-            "collapsed": [entry.key for entry in entries if entry not in compared],
-        }
+        self.entries: dict[tuple[int, Alternative], Entry] = {}
+        self._sampled: set[tuple[int, Alternative]] = set()
 
     def ranked(self) -> list[Entry]:
-        return sorted(self.entries.values(), key=self._order)
+        return sorted(self.entries.values(), key=lambda entry: (not entry.best.sound, entry.standing))
 
-    def _order(self, entry: Entry) -> tuple[bool, float]:
-        return not entry.best.sound, round(entry.figures[self.criterion], 6)  # of equals, the first tried wins
+    @property
+    def leader(self) -> Entry:
+        return self.ranked()[0]
 
-    def _turned(self, k: int) -> bool:
-        return bool(self.entries) and k > self.ranked()[0].template.k + tuning.PATIENCE
+    def choose(self, alternatives: Sequence[Alternative]) -> Entry:
+        """The winner of these and of any that were screened before, run to convergence."""
+        try:
+            self.screen(alternatives)
+            while waiting := [entry for entry in self._contenders() if not entry.thorough]:
+                self._share(self.searched(waiting[0].alternative, waiting[0].k))
+                self.screen(alternatives)  # the leader may now be at a larger k
+        except KeyboardInterrupt:
+            if self.entries:
+                self.search.latest = self.leader.best
+            raise
+        done: list[Entry] = []
+        while (entry := self.leader) not in done:  # a leader may collapse on the last stretch
+            finished = replace(entry.optimum, best=self.search.finish(entry.best))
+            done.append(self._record(entry.alternative, finished, entry.thorough))
+        return entry
+
+    def screen(self, alternatives: Sequence[Alternative]) -> None:
+        """Give each a quick search at each k where it shows promise. More may follow, built on the `leader`."""
+        for k in self.ks:
+            if self.open_ended and self._enough(k):
+                return
+            tried = any(entry.k == k for entry in self.entries.values())
+            if self.open_ended and not tried and k == tuning.LONG_SEARCH == self.leader.k + 1:
+                _log.info(_STILL_IMPROVING, k - 1)
+            possible = [each for each in alternatives if _possible(each.template, k, self.search.sampler)]
+            if len(self.ks) == len(alternatives) == 1 and not self.entries:
+                self.searched(alternatives[0], k)
+            elif self._small:
+                for each in sorted(possible, key=self._best_standing):
+                    if (k, each) not in self.entries and not self._hopeless(each, k):
+                        self._try(each, k, tuning.GLANCE if len(alternatives) > 1 else tuning.SCREEN)
+            elif possible:
+                self._screen_large(possible, k)
+
+    @property
+    def _small(self) -> bool:
+        return self.search.sampler.sample().whole
+
+    def _screen_large(self, alternatives: Sequence[Alternative], k: int) -> None:
+        """Passes over all the rows are dear, so the others must first beat the leader on a sample."""
+        first = next(iter(self.entries))[1] if self.entries else alternatives[0]
+        if (k, first) not in self.entries and first in alternatives:
+            self._try(first, k, tuning.SCREEN)
+        others = [each for each in alternatives if (k, each) not in self._sampled and (k, each) not in self.entries]
+        self._sampled.update((k, each) for each in others)
+        gains = {each: self._gain_on_sample(each, k) for each in others}
+        for each in sorted(others, key=lambda each: -gains[each][0])[: tuning.MOST_PROMISING]:
+            if gains[each][0] > 0:
+                entry = self._record(each, self.search.from_sample(gains[each][1]), thorough=False)
+                if entry is self.leader:
+                    return
+
+    def _gain_on_sample(self, alternative: Alternative, k: int) -> tuple[float, Candidate]:
+        """In BIC, over the leader. Having fewer parameters counts only if the fit is as good: all the rows are more."""
+        leader, sample = self.leader.best, self.search.sampler.sample()
+        found, rival = self.search.on_sample(alternative.template.resized(k), self._hints(alternative, k), leader)
+        gain = 2 * (found.log_likelihood - rival.log_likelihood) / sample.row_weight
+        cost = (found.model.n_parameters - leader.model.n_parameters) * log(sample.chunk.rows)
+        if not found.sound or (cost < 0 and gain < -tuning.MARGIN):
+            return -inf, found
+        return gain - cost - tuning.MARGIN * (cost >= 0) if leader.sound else inf, found
+
+    def _hints(self, alternative: Alternative, k: int) -> list[Model]:
+        same_k = [entry for entry in self.ranked() if entry.k == k and entry.alternative is not alternative]
+        smaller = [entry for entry in self.ranked() if entry.k == k - 1 and entry.alternative is alternative]
+        return [entry.best.model for entry in smaller + same_k[: tuning.HINTS]]
+
+    def _try(self, alternative: Alternative, k: int, effort: Effort) -> None:
+        optimum = self.search.optimum(alternative.template.resized(k), effort, self._hints(alternative, k))
+        known = self.entries.get((k, alternative))
+        if known is None or optimum.best.rank > known.best.rank:
+            settled = optimum.settled and effort is tuning.SCREEN and self.effort.elastic
+            self._record(alternative, optimum, thorough=k == 1 or settled)
+
+    def searched(self, alternative: Alternative, k: int) -> Entry:
+        """In full and without hints, as asking for it would. Only a glance that was clearly better is kept."""
+        known = self.entries.get((k, alternative))
+        if known and known.thorough:
+            return known
+        optimum = self.search.optimum(alternative.template.resized(k), self.effort)
+        if known and known.best.rank > (optimum.best.sound, optimum.best.merit + tuning.MARGIN / 2):
+            optimum = replace(optimum, best=replace(known.best, votes=0))
+        return self._record(alternative, optimum, thorough=True)
+
+    def _share(self, found: Entry) -> None:
+        """Groups that took a long search to find may suit another alternative better still."""
+        for entry in self.ranked() if self._small else ():
+            if entry.k == found.k and not entry.thorough and not entry.best.resembles(found.best, 0.02):
+                optimum = self.search.optimum(
+                    entry.alternative.template.resized(found.k), tuning.COPY, [found.best.model]
+                )
+                if optimum.best.rank > entry.best.rank:
+                    self._record(entry.alternative, optimum, thorough=False)
+
+    def _record(self, alternative: Alternative, optimum: Optimum, thorough: bool) -> Entry:
+        best = optimum.best
+        figures = criteria(best.log_likelihood, self.n_observations, best.model.n_parameters)
+        score = figures.get(self.criterion) or figures["bic"] + 2 * _doubts(best.model, self.search.sampler.data)[0]
+        entry = self.entries[best.model.k, alternative] = Entry(alternative, optimum, score, thorough)
+        return entry
+
+    def _best_standing(self, alternative: Alternative) -> float:
+        return next((entry.standing for entry in self.ranked() if entry.alternative is alternative), inf)
+
+    def _hopeless(self, alternative: Alternative, k: int) -> bool:
+        """Whether it would stay behind the leader even if its last gains went on."""
+        last = [self.entries.get((k - back, alternative)) for back in (3, 2, 1)]
+        if k - 3 < self.ks[0] or self.leader.alternative is alternative:
+            return False
+        standings = [entry.standing for entry in last if entry and entry.best.sound]
+        if last[-1] is None or not standings:
+            return True
+        pace = max([0.0, *-np.diff(standings)])
+        return bool(standings[-1] - tuning.PATIENCE * pace > self.leader.standing + tuning.MARGIN)
+
+    def _enough(self, k: int) -> bool:
+        """Whether the last few values of k gained nothing, or only cut the same groups finer."""
+        if k - tuning.PATIENCE <= self.ks[0]:
+            return False
+        leader, sample = self.leader, self.search.sampler.sample().chunk
+        earlier = next((entry for entry in self.ranked() if entry.k < k - tuning.PATIENCE), leader)
+        if earlier is leader:
+            return True
+        slight = earlier.score - leader.score < tuning.SLIGHT_GAIN * self.n_observations
+        if slight and len(shapes.clouds(leader.best.model)) <= len(shapes.clouds(earlier.best.model)):
+            return True
+        return bool(shapes.drifting(leader.best.model, sample, smooth=True))
 
     def _contenders(self) -> list[Entry]:
-        """The leaders; and on small data the next k up, as a quick search is likelier to fall short at a larger k."""
-        best, *others = self.ranked()
-        limit = best.figures[self.criterion] + tuning.CONTENDING
-        close = [entry for entry in others if entry.figures[self.criterion] < limit][: tuning.MOST_CONTENDERS - 1]
-        larger = self.entries.get((best.template.k + 1, best.covariance), best)
-        return [best, *close, *[larger] * self.search.sampler.sample().whole]
+        """The leaders. On small data also the next k up, where a glance falls shorter, or each k that was asked for."""
+        best, *others = ranked = self.ranked()
+        close = [entry for entry in others[: tuning.RIVALS] if entry.standing < best.standing + tuning.MARGIN]
+        # The textbook model has the most optima, so a glance at it falls shortest.
+        textbook = next((entry for entry in ranked if entry.alternative.textbook), best)
+        close += [textbook] * (textbook.standing < best.standing + 2 * tuning.MARGIN)
+        ks = [] if not self._small else [best.k + 1] if self.open_ended else self.ks
+        return [best, *close, *filter(None, (next((entry for entry in ranked if entry.k == k), None) for k in ks))]
 
-    def _try(self, template: Model, covariance: str | None, effort: Effort) -> None:
-        key = template.k, covariance
-        same_k = [entry for entry in self.ranked() if entry.template.k == template.k][:2]
-        hints = [self.entries[each] for each in (key, (template.k - 1, covariance)) if each in self.entries]
-        optimum = self.search.optimum(template, effort, [entry.best.model for entry in hints + same_k])
-        if key in self.entries and self.entries[key].best.rank > optimum.best.rank:
-            optimum = replace(optimum, best=replace(self.entries[key].best, votes=optimum.best.votes))
-        self._record(Entry(template, covariance, optimum, {}, effort is self.effort or optimum.settled))
+    # For the model file
 
-    def _record(self, entry: Entry) -> Entry:
-        figures = criteria(entry.best.log_likelihood, self.n_observations, entry.template.n_parameters)
-        if self.criterion == "icl":
-            doubt = sum(self.search.sampler.data.collect(partial(_doubt, entry.best.model)))
-            figures["icl"] = figures["bic"] + 2 * doubt
-        entry = self.entries[entry.template.k, entry.covariance] = replace(entry, figures=figures)
-        return entry
+    def report(self) -> dict[str, Any]:
+        """A collapsed fit's figures mean nothing, so it is listed apart and without them."""
+        winner, ranked = self.leader, self.ranked()
+        report: dict[str, Any] = {"search": {"starts": winner.optimum.restarts, "agreeing": winner.best.votes}}
+        if len(ranked) == 1:
+            return report
+        entries = sorted(ranked, key=lambda entry: entry.k)
+        # With one component, several structures are the same model.
+        ones = {(e.best.model.n_parameters, round(e.score, 3)): e for e in reversed(ranked) if e.k == 1}.values()
+        compared = [e for e in entries if e is winner or (e.best.sound and (e.k > 1 or e in ones))]
+        report |= {
+            "criterion": self.criterion,
+            "selection": [self._row(entry, entry is winner) for entry in compared],
+            "collapsed": [entry.key for entry in entries if not (entry.best.sound or entry is winner)],
+        }
+        return report
 
-    def _finished(self) -> Entry:
-        """A leader may collapse on the last stretch, so finish leaders until one stays in front."""
-        done: list[Entry] = []
-        while (entry := self.ranked()[0]) not in done:
-            best = self.search.finish(entry.best)
-            done.append(self._record(replace(entry, optimum=replace(entry.optimum, best=best))))
-        return entry
+    def _row(self, entry: Entry, won: bool) -> dict[str, Any]:
+        sampler, best = self.search.sampler, entry.best
+        data = sampler.data if won else Local([sampler.sample().chunk])
+        row = entry.key | criteria(best.log_likelihood, self.n_observations, best.model.n_parameters)
+        row |= {self.criterion: entry.score} | separation(best, data) | {"thorough": entry.thorough}
+        flags = {
+            "textbook": entry.alternative.textbook,
+            "unidentifiable": best.model.n_parameters > shapes.free_cells(best.model),
+        }
+        return row | {name: True for name, holds in flags.items() if holds}
 
 
-def _doubt(model: Model, chunks: Sequence[Chunk]) -> float:
-    """Minus the log of the probability that every row is in its likeliest component: ICL's penalty, as in mclust."""
-    doubt = 0.0
+def _possible(template: Model, k: int, sampler: Sampler) -> bool:
+    rows = max(sampler.weight, sampler.entries)
+    return not any(block.refusal(k, rows) for block in template.blocks)
+
+
+def separation(best: Candidate, data: Dataset) -> dict[str, float | None]:
+    """The relative entropy, which is 1 where every row's component is certain, and the least component's share."""
+    k, (_, entropy, rows) = best.model.k, _doubts(best.model, data) if best.model.k > 1 else (0, 0, 1)
+    return {
+        "entropy": float(np.clip(1 - entropy / (rows * log(k)), 0, 1)) if k > 1 else None,
+        "smallest": float(best.sizes.min() / best.sizes.sum()),
+    }
+
+
+def _doubts(model: Model, data: Dataset) -> Floats:
+    """Summed over rows: minus the log-probability of the likeliest component (ICL's penalty), the entropy, and 1."""
+    return np.asarray(np.sum(data.collect(partial(_shard_doubts, model)), axis=0))
+
+
+def _shard_doubts(model: Model, chunks: Sequence[Chunk]) -> Floats:
+    doubts = np.zeros(3)
     for chunk, probabilities in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
-        doubt -= float(np.log(probabilities.max(axis=0)) @ chunk.row_weights)
-    return doubt
+        weights, logs = chunk.row_weights, np.log(np.maximum(probabilities, 1e-300))
+        if (blank := model.blank(chunk)) is not None:
+            weights = weights * chunk.by_row(1.0 - blank)
+        doubts += -logs.max(axis=0) @ weights, -(probabilities * logs).sum(axis=0) @ weights, weights.sum()
+    return doubts

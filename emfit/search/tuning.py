@@ -44,8 +44,16 @@ WORST_STRETCHES, SHORT_STRETCH = 32, 64  # the same for a rare state
 # The choice of model
 PATIENCE = 3  # values of k in a row that fail to improve: the criterion can dip again after one or two
 LONG_SEARCH = 9  # the k at which the user is told why it takes long
-CONTENDING = 10.0  # a quick search falls short by less than this, so candidates this close get the full one
-MOST_CONTENDERS = 4
+MARGIN = 10.0  # in BIC, "very strong evidence" (Kass and Raftery); a glance also falls short by less, as a rule
+RIVALS = 2  # within that margin of the leader, that get the full search too
+HINTS = 2  # the best fits of other alternatives, from which a glance also starts
+MOST_PROMISING = 2  # alternatives for each k that go on from a sample to all the rows
+SLIGHT_GAIN = 0.01  # in BIC for each row, over the last few k: on large data BIC pays for any wrinkle in a cloud
+
+# What is no group
+VALLEY = 0.8  # of the lower peak: bells that tile a flat top leave shallower ripples
+PERSISTENT = 0.6  # an autocorrelation within states that forecasts would clearly suffer from
+SMOOTH = 0.6  # the share of steps that turn: noise has 2/3, and a random walk 1/2
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,8 @@ class Effort:
     rounds: int = 16  # at most: with too large a k, ever smaller gains can be found for a long time
     widens: bool = True  # whether a close result on a sample is followed up on a larger one
     elastic: bool = True  # whether a small problem gets more
+    stages: Stages = ()  # if not the usual ones
+    tolerance: float = TOLERANCE
 
     @staticmethod
     def of(starts: int | None) -> "Effort":
@@ -69,4 +79,5 @@ class Effort:
 
 # Every candidate gets a quick search first, the quicker when there are many structures to try.
 SCREEN = Effort(first_restarts=12, restarts=0, moves=16, patience=1, rounds=3, widens=False, elastic=False)
-GLANCE = Effort(first_restarts=8, restarts=0, moves=6, patience=0, widens=False, elastic=False)
+GLANCE = Effort(4, 0, 4, patience=0, widens=False, elastic=False, stages=((3, 1.0), (5, 0.25)), tolerance=0.1)
+COPY = replace(GLANCE, first_restarts=0, moves=2)  # from the hints alone

@@ -120,7 +120,7 @@ def test_wrong_usage(waiting, options, words):
         ([1.5, 2.5, 1.7e308, 4.5], {"k": 1}, "limit .* --na"),
         ([1e-200, 3e-200, 7e-200], {"k": 1, "family": "gaussian"}, "Rescale"),
         ([2.5] * 10, {"k": 1}, "one distinct value"),
-        (np.random.default_rng(0).random((5, 8)), {"k": 1}, "--covariance diag"),
+        (np.random.default_rng(0).random((5, 8)), {"k": 1, "covariance": "full"}, "--covariance diag"),
         ([3, 1, -4, 7], {"k": 1, "family": "poisson"}, "-4 .* poisson .* gaussian"),
     ],
 )

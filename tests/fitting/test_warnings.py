@@ -117,4 +117,5 @@ def test_a_random_walk_has_no_regimes_but_its_changes_are_fine():
 
 
 def test_more_parameters_than_rows():
-    assert "19 parameters for 16 rows" in said(emfit.gmm(np.random.default_rng(0).random((16, 3)), 2), "few_rows")
+    fit = emfit.gmm(np.random.default_rng(0).random((16, 3)), 2, covariance="full")
+    assert "19 parameters for 16 rows" in said(fit, "few_rows")

@@ -216,7 +216,7 @@ def test_a_batch_equals_its_members(case, latent):
     for i, member in enumerate(members):
         one = em.Point(member, batch.log_likelihood[i], batch.sizes[i], batch.successor.member(i))
         assert_same_step(one, member.evaluate(trial.data), within=1e-5)
-        assert (batch.parameters.collapsed(batch.sizes)[i] == member.collapsed(one.sizes)).all()
+        assert batch.parameters.luck(batch.sizes)[i] == pytest.approx(member.luck(one.sizes), abs=1e-6)
 
 
 @every_family
@@ -338,4 +338,4 @@ def test_simulated_parameters_are_recovered_from_a_start_that_fails_the_same_che
     run = climb(trial.start, trial.data, tolerance=1e-2)
     assert not recovered(trial.start)
     assert recovered(run.point.parameters)
-    assert not run.point.parameters.collapsed(run.point.sizes).any()
+    assert np.isfinite(run.point.parameters.luck(run.point.sizes)).all()

@@ -29,7 +29,7 @@ def codes(fit):
 def test_it_beats_many_restarts_of_scikit_learn(samples, seed):
     x = pd.read_csv(samples / "data.csv").to_numpy()
     peer = GaussianMixture(3, n_init=4, tol=1e-5, max_iter=300, random_state=seed).fit(x)
-    fit = emfit.gmm(x, 3, seed=seed)
+    fit = emfit.gmm(x, 3, covariance="full", seed=seed)
     assert fit.log_likelihood > peer.score(x) * len(x) - 1e-3
     assert codes(fit) == []
 
@@ -117,7 +117,7 @@ class TestSoundness:
         assert fit.report["sizes"] == approx([100, 100], abs=5)
 
     def test_a_fit_that_can_only_collapse_says_so(self):
-        assert "collapsed" in codes(emfit.gmm(np.repeat([1.0, 2.0, 3.0], 20), 3))
+        assert "collapsed" in codes(emfit.gmm(np.repeat([1.0, 2.0, 3.0], 20), 3, covariance="full"))
 
 
 class TestChoice:
@@ -126,9 +126,9 @@ class TestChoice:
         assert fit.model.k == 6
         assert max(row["k"] for row in fit.report["selection"] + fit.report["collapsed"]) == 9
 
-    @pytest.mark.parametrize("criterion", ["bic", "aic", "icl"])
+    @pytest.mark.parametrize("criterion", ["bic", "aic", "icl", "sabic"])
     def test_the_winner_has_the_lowest_criterion(self, samples, criterion):
-        fit = emfit.gmm(samples / "data.csv", "1..3", criterion=criterion)
+        fit = emfit.gmm(samples / "data.csv", "1..3", covariance="full", criterion=criterion)
         assert fit.model.k == min(fit.report["selection"], key=lambda row: row[criterion])["k"]
 
     def test_icl_adds_the_doubt_about_the_labels(self, samples):

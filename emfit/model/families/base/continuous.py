@@ -9,10 +9,8 @@ import numpy as np
 from emfit.arrays import Bools, Floats
 from emfit.errors import Notice
 from emfit.model.cells import Cells
-from emfit.model.families.base import rounding
-from emfit.model.families.base.soundness import thin
+from emfit.model.families.base import rounding, soundness
 from emfit.model.families.base.univariate import Univariate, moments
-from emfit.model.families.base.whitening import Whitening
 
 _AT_FLOOR = 1.01
 
@@ -89,11 +87,11 @@ class Continuous(Univariate):
     def apart(self, x: Floats, origin: Floats) -> Floats:
         return x - origin
 
-    def collapsed(self, sizes: Floats) -> Bools:
-        spreads = 1 / np.maximum(self.concentration, 1e-2)[..., None, None]
-        bells = Whitening(self.straightened(self.peaks)[..., None], spreads, diagonal=True)
-        narrow = self._at_floor() | thin(bells, spreads, sizes)
-        return np.asarray((sizes < 1.9) | (narrow & ~self._on_masses().any(axis=-1)))
+    def luck(self, sizes: Floats, coefficients: int = 1) -> Floats:
+        sitting = self._on_masses().any(axis=-1)
+        widths = -np.log(np.maximum(self.concentration, 1e-2)) / 2
+        widths = np.where(sitting, widths.max(axis=-1, keepdims=True), widths)  # a real point mass is excused
+        return np.where(self._at_floor() & ~sitting, np.inf, soundness.luck(sizes, widths, 1, 1, coefficients))
 
     def notices(self, noun: str) -> list[Notice]:
         return [

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from emfit.arrays import Floats, Ints, ratio
+from emfit.arrays import Bools, Floats, Ints, ratio
 from emfit.errors import UsageError, suggestion
 from emfit.model import linalg
 
@@ -196,23 +196,24 @@ class Structure:
     def count(self, k: int, d: int) -> int:
         return self.volume.count(k) + self.shape.count(k, d) + self.orientation.count(k, d)
 
-    def fewest_rows(self, d: int) -> int:
-        """That a component needs for its matrix to be estimable."""
-        return 2 if self.diagonal or (self.shape.equal and self.orientation.shared) else d + 1
+    def estimate(
+        self, scatter: Floats, sizes: Floats, current: Floats, floor: Floats, steps: int = _MOST_STEPS
+    ) -> Floats:
+        """The likeliest (..., k, d, d) matrices for these sums of squares, none below diag(floor).
 
-    def estimate(self, scatter: Floats, sizes: Floats, current: Floats, floor: Floats) -> Floats:
-        """The likeliest (..., k, d, d) matrices for these sums of squares, none below diag(floor)."""
+        Some structures have no formula, and are improved from `current` for at most so many steps.
+        """
         sizes = sizes[..., None, None]
         if self._direct or len(floor) == 1:
             return self._averaged(scatter, sizes, current, floor)
         # A component without rows keeps what it does not share, and has no say in the rest.
         scatter, sizes = np.where(sizes > _NO_ROWS, scatter, _NO_ROWS * current), np.maximum(sizes, _NO_ROWS)
-        matrices, on_floor = self._bounded(scatter, sizes, current, floor)
+        matrices, on_floor = self._bounded(scatter, sizes, current, floor, steps)
         if on_floor:
             # The floor turns with the axes, so a step along it may lose. `current` need not have the structure.
             loss = _loss(matrices, scatter, sizes)
             if (_loss(current, scatter, sizes) < loss).any():
-                kept = self._bounded(current * sizes, sizes, current, floor)[0]
+                kept = self._bounded(current * sizes, sizes, current, floor, steps)[0]
                 return np.where(_loss(kept, scatter, sizes) < loss, kept, matrices)
         return matrices
 
@@ -221,20 +222,24 @@ class Structure:
         if self.shape.spherical:
             matrices = np.trace(matrices, axis1=-2, axis2=-1)[..., None, None] / d * np.eye(d)
             floor = np.full(d, floor.max())
-        return lift(matrices * np.eye(d) if self.diagonal else matrices, floor)
+        if self.diagonal:
+            return np.maximum(variances(matrices), floor)[..., None] * np.eye(d)
+        return lift(matrices, floor)
 
-    def _bounded(self, scatter: Floats, sizes: Floats, current: Floats, floor: Floats) -> tuple[Floats, bool]:
+    def _bounded(
+        self, scatter: Floats, sizes: Floats, current: Floats, floor: Floats, steps: int
+    ) -> tuple[Floats, bool]:
         """The estimate, and whether the floor may have kept it from being the best."""
         if self.diagonal:
-            return self._alternated(scatter, sizes[..., 0], current, floor), False
+            return self._alternated(scatter, sizes[..., 0], current, floor, steps), False
         units = self._units(scatter, sizes[..., 0], floor)
         outer = units[..., None] * units[..., None, :]
-        matrices = outer * self._alternated(scatter / outer, sizes[..., 0], current / outer, floor / units**2)
-        if _clears(matrices, 2 * _bounds(matrices, floor)):
+        matrices = outer * self._alternated(scatter / outer, sizes[..., 0], current / outer, floor / units**2, steps)
+        if not _below(matrices, 2 * _bounds(matrices, floor)).any():
             return matrices, False
         matrices = lift(matrices, np.zeros(len(floor)))
         # Above the floor along each axis is not quite above it in every direction. A larger volume mends that.
-        room = headroom(matrices, floor)[..., None, None]
+        room = headroom(matrices, floor)[..., :1, None]
         return matrices / np.clip(room.min(axis=-3, keepdims=True) if self.volume.equal else room, 1e-3, 1), True
 
     def _units(self, scatter: Floats, sizes: Floats, floor: Floats) -> Floats:
@@ -245,14 +250,14 @@ class Structure:
         logs = np.log(squares.sum(axis=-2, keepdims=True) if self.orientation.shared else squares) / 2
         return np.asarray(np.exp(logs - logs.mean(axis=-1, keepdims=True)))
 
-    def _alternated(self, scatter: Floats, sizes: Floats, current: Floats, floor: Floats) -> Floats:
+    def _alternated(self, scatter: Floats, sizes: Floats, current: Floats, floor: Floats, steps: int) -> Floats:
         """From `current`: the best variances along the axes, then the best axes for the variances, until no gain."""
         axes, spreads = self.orientation.first(scatter, current), variances(current)
         sums, least = self._along(axes, scatter, sizes, floor)
         stepwise = self.orientation.shared or (self.shape.equal and not self.volume.equal)
         spreads = self.shape.spreads(self.volume, sums, sizes, least, spreads)
         enough, settled = _SETTLED * sizes.sum(axis=(-2, -1)), np.zeros(sizes.shape[:-2], dtype=bool)
-        for _ in range(_MOST_STEPS if stepwise else 0):
+        for _ in range(steps if stepwise else 0):
             before, misfit = spreads, sums / spreads
             if (turned := self.orientation.turned(axes, scatter, spreads)) is not None:
                 axes, (sums, least) = turned, self._along(turned, scatter, sizes, floor)
@@ -293,12 +298,9 @@ def _bounds(matrices: Floats, floor: Floats) -> Floats:
     return np.maximum(floor, 1e-13 * variances(matrices))
 
 
-def _clears(matrices: Floats, bounds: Floats) -> bool:
-    try:
-        np.linalg.cholesky(matrices - bounds[..., None] * np.eye(bounds.shape[-1]))
-    except np.linalg.LinAlgError:
-        return False
-    return True
+def _below(matrices: Floats, bounds: Floats) -> Bools:
+    """Which matrices fall below diag(bounds) in some direction."""
+    return ~(linalg.cholesky(matrices - bounds[..., None] * np.eye(bounds.shape[-1]))[..., -1, -1] > 0)
 
 
 def lift(matrices: Floats, floor: Floats) -> Floats:
@@ -306,18 +308,20 @@ def lift(matrices: Floats, floor: Floats) -> Floats:
     bounds = _bounds(matrices, floor)
     if len(floor) == 1:
         return np.maximum(matrices, bounds[..., None])
-    if _clears(matrices, bounds):
+    if not (low := _below(matrices, bounds)).any():
         return matrices
-    scale = np.sqrt(bounds)[..., None] * np.sqrt(bounds)[..., None, :]
-    spreads, axes = linalg.eigh(matrices / scale)
+    root, lifted = np.sqrt(bounds[low]), matrices.copy()
+    scale = root[..., None] * root[..., None, :]
+    spreads, axes = linalg.eigh(matrices[low] / scale)
     shortfall = axes * np.sqrt(np.maximum(1 - spreads, 0))[..., None, :]
-    return np.asarray(matrices + shortfall @ shortfall.mT * scale)
+    lifted[low] += shortfall @ shortfall.mT * scale
+    return lifted
 
 
 def headroom(matrices: Floats, floor: Floats) -> Floats:
-    """(..., k): each matrix's variance as a multiple of the floor's, in the direction where that is least."""
+    """(..., k, d), ascending: each matrix's variances as multiples of the floor's, along their common axes."""
     root = np.sqrt(_bounds(matrices, floor))
-    return np.asarray(linalg.eigenvalues(matrices / (root[..., None] * root[..., None, :]))[..., 0])
+    return linalg.eigenvalues(matrices / (root[..., None] * root[..., None, :]))
 
 
 def _structure(name: str) -> Structure:
@@ -343,3 +347,8 @@ def structure_named(name: str) -> Structure:
 def distinct_structures(d: int) -> list[str]:
     """The names of the structures that differ from each other on d columns."""
     return ["EEE", "VVV"] if d == 1 else list(STRUCTURES)
+
+
+def unit_free_structures(d: int) -> list[str]:
+    """Those that are chosen among by default. Equal volumes of different shapes seldom suit, and are left out."""
+    return ["full", "tied"] if d == 1 else ["full", "diag", "tied", "VEE", "VEI", "EEI"]

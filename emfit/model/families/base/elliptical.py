@@ -11,15 +11,15 @@ from emfit.arrays import Bools, Floats, Ints, ratio
 from emfit.errors import EmfitError, Notice
 from emfit.limits import MAX_FULL_COLUMNS, MAX_MATRIX_CELLS
 from emfit.model.cells import Cells
-from emfit.model.families.base import rounding
+from emfit.model.families.base import rounding, soundness
 from emfit.model.families.base.covariance import Structure, headroom, lift, structure_named, variances
 from emfit.model.families.base.family import Family, Predictive, of_components
-from emfit.model.families.base.soundness import overfitted, thin
 from emfit.model.families.base.whitening import Whitening
 from emfit.model.parameters import FREE, parameter, setting
 from emfit.model.statistics import Sums
 
 _AT_FLOOR = 1.01
+_STEPS = 1  # within an M-step that has no formula: EM goes on from there anyway
 _SIMPLER = "Use --covariance diag, or fewer --columns."
 
 
@@ -122,7 +122,7 @@ class Elliptical(Family):
         if self.matrix_name in self.fixed:
             return self.updated(means=self.means + shift)
         scatter = scatter - pull[..., None, None] * (shift[..., None] * shift[..., None, :])
-        matrices = self.structure.estimate(scatter, sizes, self.matrices, self._floor)
+        matrices = self.structure.estimate(scatter, sizes, self.matrices, self._floor, _STEPS)
         return self._with_matrices((matrices + matrices.mT) / 2, means=self.means + shift)
 
     def fused_regression_pass(
@@ -144,17 +144,18 @@ class Elliptical(Family):
             sitting[..., j] = near.any(axis=-1) & (self.matrices[..., j, j] <= _AT_FLOOR * self._floor[j])
         return sitting
 
-    def collapsed(self, sizes: Floats) -> Bools:
+    def luck(self, sizes: Floats, coefficients: int = 1) -> Floats:
         d, sitting = len(self.columns), self._on_masses()
         # A real point mass is excused: its column is given a roomy variance, and the others are judged.
-        roomy = np.maximum(variances(self.matrices).max(axis=-2, keepdims=True), 4 * self._floor)
-        excused = sitting[..., None] | sitting[..., None, :]
-        matrices = np.where(excused, (sitting * roomy)[..., None] * np.eye(d), self.matrices)
-        too_few = sizes < self.structure.fewest_rows(d) - 0.1
-        if not (self.structure.diagonal or self.structure.tied):
-            too_few |= overfitted(self.whitening, sizes)
-        at_floor = headroom(matrices, self._floor) <= _AT_FLOOR
-        return np.asarray(too_few | at_floor | thin(self.whitening, matrices, sizes))
+        spreads = variances(self.matrices)
+        spreads = np.where(sitting, np.maximum(spreads.max(axis=-2, keepdims=True), 4 * self._floor), spreads)
+        room = spreads / self._floor  # along each axis, in multiples of the floor
+        if not self.whitening.diagonal:
+            excused = sitting[..., None] | sitting[..., None, :]
+            room = headroom(np.where(excused, spreads[..., None] * np.eye(d), self.matrices), self._floor)
+        own = self.structure.count(2, d) - self.structure.count(1, d)
+        luck = soundness.luck(sizes, np.log(np.maximum(room, 1)).sum(axis=-1) / 2, d, own, coefficients)
+        return np.where(room.min(axis=-1) > _AT_FLOOR, luck, np.inf)
 
     def notices(self, noun: str) -> list[Notice]:
         return [

@@ -149,9 +149,12 @@ class Family(Part, ABC):
 
     # Judging a fit
 
-    def collapsed(self, sizes: Floats) -> Bools:
-        """(..., k): the components that owe their likelihood to a few tied or collinear rows."""
-        return np.zeros(sizes.shape, dtype=bool)
+    def luck(self, sizes: Floats, coefficients: int = 1) -> Floats:
+        """(..., k): the log-likelihood that a component could owe to a chance clump; infinite on tied or too few rows.
+
+        `sizes` count the rows that inform this part, and a formula gives each mean several `coefficients`.
+        """
+        return np.zeros(sizes.shape)
 
     def notices(self, noun: str) -> list[Notice]:
         """Warnings about the fitted parameters. `noun` is "component" or "state"."""

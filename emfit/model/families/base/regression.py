@@ -99,9 +99,8 @@ class Regression(Wrapper):
     def log_density(self, cells: Cells) -> Floats:
         return self.family.log_density(self.located_cells(cells))
 
-    def collapsed(self, sizes: Floats) -> Bools:
-        """Each slope of a component's own uses up one of its rows."""
-        return self.typical.collapsed(np.maximum(sizes - (~self.linear.design.shared[1:]).sum(), 0.0))
+    def luck(self, sizes: Floats, coefficients: int = 1) -> Floats:
+        return self.typical.luck(sizes, coefficients + int((~self.linear.design.shared[1:]).sum()))
 
     @property
     def outcomes(self) -> float:

@@ -1,0 +1,46 @@
+"""What the user did not give is chosen: the alternatives to compare, and the arguments that ask for the winner."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from emfit.fitting.specification import Specification
+from emfit.model.chunks import Chunk
+from emfit.model.families.base.covariance import distinct_structures, unit_free_structures
+from emfit.model.model import Model
+from emfit.search.selection import Alternative, Entry, Selection
+
+
+def choose(selection: Selection, template: Model, spec: Specification) -> tuple[Entry, dict[str, Any]]:
+    """The winner, and what the report says of the choice. `template` is the textbook model, with one component."""
+    alternatives = with_structures(Alternative(template, textbook=True), spec, selection.search.sampler.sample().chunk)
+    winner = selection.choose(alternatives)
+    given = {"family": spec.family, "covariance": None if spec.auto else spec.covariance, "noise": spec.noise}
+    report: dict[str, Any] = {"options": arguments({"k": winner.k, **given, **winner.alternative.options})}
+    if textbook := next((each.options for each in alternatives if each.textbook), None):
+        report["textbook"] = arguments(textbook)
+    return winner, report | selection.report()
+
+
+def with_structures(base: Alternative, spec: Specification, sample: Chunk) -> list[Alternative]:
+    """An alternative under each covariance structure that is to be tried, the textbook's first."""
+    widths = [len(block.columns) for block in base.template.blocks if "covariance" in block.base.setting_names()]
+    if not widths or not spec.chooses_covariance:
+        return [base]
+    return [
+        Alternative(
+            base.template.restructured(name).calibrated(sample),
+            {**base.options, "covariance": name},
+            base.textbook and name == "full",
+        )
+        for name in (distinct_structures if spec.auto else unit_free_structures)(max(widths))
+    ]
+
+
+def arguments(options: Mapping[str, Any]) -> list[str]:
+    """Keywords as the command line has them. A list repeats its option."""
+    words = []
+    for name, value in options.items():
+        for each in value if isinstance(value, list | tuple) else [value] * (value is not None):
+            flag = "-k" if name == "k" else f"--{name.replace('_', '-')}"
+            words += [flag] * each if isinstance(each, bool) else [flag, str(each)]
+    return words
