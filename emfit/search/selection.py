@@ -266,9 +266,9 @@ def separation(best: Candidate, data: Dataset) -> dict[str, float | None]:
     }
 
 
-def _doubts(model: Model, data: Dataset) -> Floats:
+def _doubts(model: Model, data: Dataset) -> list[float]:
     """Summed over rows: minus the log-probability of the likeliest component (ICL's penalty), the entropy, and 1."""
-    return np.asarray(np.sum(data.collect(partial(_shard_doubts, model)), axis=0))
+    return list(np.sum(data.collect(partial(_shard_doubts, model)), axis=0).tolist())
 
 
 def _shard_doubts(model: Model, chunks: Sequence[Chunk]) -> Floats:
