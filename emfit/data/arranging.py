@@ -20,6 +20,7 @@ from emfit.data.timeline import Pace
 from emfit.data.transforms import TRACK_COLUMNS, Transform, latitude_among, steps_and_turns
 from emfit.errors import EmfitError, Notice
 from emfit.model.chunks import UNLABELLED, Chunk, chunk_rows
+from emfit.model.terms import lag_name
 
 _NOTICEABLE = 0.05  # the share of changes lost that earns a warning
 
@@ -300,7 +301,7 @@ def _with_earlier(
 
 def lag_columns(columns: Sequence[str], p: int) -> dict[str, str]:
     """Each lag's name, in the chunks' order, with the column that it is a lag of."""
-    return {f"lag{steps}({column})": column for steps in range(1, p + 1) for column in columns}
+    return {lag_name(column, steps): column for steps in range(1, p + 1) for column in columns}
 
 
 def with_lags(chunks: Sequence[Chunk], columns: Sequence[str], p: int, dropped: list[Ints]) -> Iterator[Arrays]:

@@ -25,7 +25,7 @@ from emfit.data.store import ArrayStore, Budget, ChunkStore
 from emfit.data.timeline import Timeline
 from emfit.data.transforms import TRACK_COLUMNS, Transforms
 from emfit.errors import EmfitError, Notice
-from emfit.model.cells import Column
+from emfit.model.cells import Column, censoring
 from emfit.model.chunks import Chunk
 
 
@@ -251,9 +251,7 @@ def _finish(stage: Stage, tables: list[Table], budget: Budget, new_store: Callab
     arrangement = Arrangement(stage, choice, origin, budget)
     columns = {one.column.name: one.column for one in choice.used}
     censored = {choice.modelled[at].column.name: counts for at, counts in arrangement.censored.items()}
-    packer = Packer(
-        (*columns, *(f"censoring({name})" for name in censored)), len(choice.modelled), whole=request.unit == "group"
-    )
+    packer = Packer((*columns, *map(censoring, censored)), len(choice.modelled), whole=request.unit == "group")
     chunks = _stored(packer.chunks(arrangement.batches()), packer.names, store)
     if not chunks:
         raise EmfitError(f"{tables[0].name}: a transform into changes needs a sequence of two rows or more.")

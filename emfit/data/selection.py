@@ -159,7 +159,7 @@ class ColumnReader:
         if numeric and not all(re.fullmatch(r"[^.,]*([.,]0)?", cell) for cell in cells):
             return False
         coded = numeric and any(re.fullmatch("0[0-9]{2,}|[0-9]{16,}", cell) for cell in cells)
-        subjects = (numeric or len(set(cells)) > FEW) and SUBJECT_NAME.fullmatch(self.name)
+        subjects = len(set(cells)) > (2 if numeric else FEW) and SUBJECT_NAME.fullmatch(self.name)
         return bool(self.is_index or coded or subjects or _ID_NAME.fullmatch(self.name))
 
     def _check_still_text(self, block: Block) -> None:

@@ -17,6 +17,11 @@ class Column:
     symbols: tuple[str, ...] | None = None
 
 
+def censoring(column: str) -> str:
+    """The name of the column that says where another's true value lies: -1 below its cell, 0 at it, 1 above."""
+    return f"censoring({column})"
+
+
 @dataclass(frozen=True)
 class Gaps:
     """The rows that lack the same number of cells, m, grouped by which."""
