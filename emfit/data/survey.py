@@ -122,6 +122,9 @@ def _covariates(model: Model, chunk: Chunk) -> tuple[tuple[Cell, str] | None, in
         varies = (values != firsts) & ~(np.isnan(values) & np.isnan(firsts))
         why = "differs from the first row of its ID. A covariate of --membership must be constant within an ID."
         faults.append((first_flagged(chunk, model.latent.given, varies), why))
+    if model.latent.unit == "sequence":
+        why = "leaves the move into this row unknown. Under --switching every row needs its covariates: fill it in."
+        faults.append((first_flagged(chunk, model.latent.given, np.isnan(chunk.cells(model.latent.given).values)), why))
     lacking = np.isnan(chunk.cells(tuple(name for design in model.designs for name in design.columns)).values)
     first = next(((cell, why) for cell, why in faults if cell), None)
     return first, int(np.count_nonzero(chunk.by_row(lacking).any(axis=0)))

@@ -30,6 +30,8 @@ def families(spec: Specification, model: Model, counts: Sequence[str]) -> list[s
 
 def natural_order(model: Model, sizes: Floats) -> Ints:
     """By the first column's mean; if it has none, the largest first."""
+    if model.latent.ordered:
+        return np.arange(model.k)
     centres = model.blocks[0].centres
     return np.argsort(-sizes if centres is None else centres[:, 0], kind="stable")
 

@@ -21,6 +21,8 @@ from emfit.model.families.base.regression import regression
 from emfit.model.latent.base import Latent, Uniform
 from emfit.model.latent.markov import Markov
 from emfit.model.latent.mixture import Concomitant, Membership, Mixture
+from emfit.model.latent.semimarkov import DWELLS
+from emfit.model.latent.switching import Switching, TransitionLogit
 from emfit.model.linear import Design, Linear
 from emfit.model.model import Model
 from emfit.model.parameters import POSITIVE, SIMPLEX, Constraint, Part, Simplex, placeholders
@@ -122,7 +124,7 @@ def _latent(root: Node, k: int) -> Latent:
             root["noise"].refuse("cannot go with membership. Remove it")
         return Concomitant(logit=linear(root["membership"], Membership, {"k": k}, ("k",)))
     if "noise" not in root:
-        return _filled(root, kind(**placeholders(kind, {"k": k})))
+        return _chain(root, k) if kind is Markov else _filled(root, kind(**placeholders(kind, {"k": k})))
     if kind is not Mixture:
         root["noise"].refuse("applies to mixtures only. Remove it")
     noise = root["noise"]
@@ -133,6 +135,22 @@ def _latent(root: Node, k: int) -> Latent:
     weights = _constrained(Node(None, root.file, "weights with noise.weight"), weights, SIMPLEX)
     density = float(_constrained(noise["density"], noise["density"].array({}, ()), POSITIVE))
     return Mixture(weights=weights, noise=Uniform(density, None if box is None else tuple(map(tuple, box.tolist()))))
+
+
+def _chain(root: Node, k: int) -> Markov:
+    if "switching" in root:
+        for key in ("transitions", "dwell"):
+            if key in root:
+                root[key].refuse("cannot go with switching. Remove one of them")
+        start = _constrained(root["start"], root["start"].array({"k": k}, ("k",)), SIMPLEX)
+        lengths = {"k": root["k"].whole(1, Switching.most_components)}
+        return Switching(start=start, logit=linear(root["switching"], TransitionLogit, lengths, ("k", "k")))
+    if "dwell" not in root:
+        return _filled(root, Markov(**placeholders(Markov, {"k": k})))
+    chain = _filled(root, DWELLS[_choice(root["dwell"], list(DWELLS))].template(k))
+    if problem := chain.problem():
+        raise EmfitError(f"{root.file}: {problem}.")
+    return chain
 
 
 def _block(node: Node, k: int) -> Family:

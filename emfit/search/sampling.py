@@ -9,7 +9,7 @@ from operator import itemgetter
 import numpy as np
 
 from emfit.arrays import Floats
-from emfit.model.chunks import Chunk, Dataset, join
+from emfit.model.chunks import Chunk, Dataset, each_chunk, join
 from emfit.model.model import Model
 from emfit.search.tuning import (
     GROUP_STRETCHES,
@@ -34,6 +34,7 @@ class Sampler:
     data: Dataset
     unit: str  # as the latent structure has it
     seed: int
+    ordered: bool = False  # as the latent structure has it
     _drawn: dict[int, Sample] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -66,9 +67,18 @@ class Sampler:
             return Sample(next(chunk for shard in self.data.collect(list) for chunk in shard), True, self.row_weight)
         count = STRETCHES if self.unit == "sequence" else GROUP_STRETCHES
         length = size // count
+        if self.ordered and length * sum(self.data.collect(_sequences)) <= self.rows:
+            return self._thinned(max(int(self.rows) // size, 1))
         stride = max(length, int(self.rows) // count)
         shards = self.data.collect(partial(_draw_stretches, length, stride))
         return self._joined([stretch for shard in shards for stretch in shard])
+
+    def _thinned(self, stride: int) -> Sample:
+        """Long sequences from end to end, since a stretch would not show which state comes first."""
+        parts = each_chunk(self.data, partial(_thin, stride))
+        firsts = np.cumsum([0, *(part.rows for part in parts[:-1])])
+        starts = np.concatenate([part.starts + first for part, first in zip(parts, firsts, strict=True)])
+        return Sample(replace(join(parts), starts=starts).merged(), whole=False)
 
     def _joined(self, stretches: Sequence[Chunk]) -> Sample:
         """Part of a sequence or of a group is a shorter one."""
@@ -87,6 +97,16 @@ class Sampler:
 
 def _totals(chunks: Sequence[Chunk]) -> Floats:
     return np.asarray(np.sum([(1, chunk.rows, chunk.entries, chunk.counts.sum()) for chunk in chunks], axis=0))
+
+
+def _sequences(chunks: Sequence[Chunk]) -> int:
+    return sum(len(chunk.starts) for chunk in chunks)
+
+
+def _thin(stride: int, chunk: Chunk) -> Chunk:
+    kept = np.union1d(np.arange(-chunk.offset % stride, chunk.rows, stride), chunk.starts)
+    rows = chunk.pick(kept if chunk.index is None else chunk.index[kept])
+    return replace(rows, weights=None, starts=np.searchsorted(kept, chunk.starts))
 
 
 def _draw_rows(rate: float, seed: int, chunks: Sequence[Chunk]) -> Chunk:

@@ -24,6 +24,8 @@ class Space:
         if model.latent.unit == "group":  # the rows of a group go together, so each stands at the group's mean
             sums, seen = np.add.reduceat([np.nan_to_num(features), np.isfinite(features)], sample.starts, axis=-1)
             features = np.repeat(ratio(sums, seen, np.nan), sample.lengths, axis=-1)
+        if model.latent.ordered:  # its components are spans of time
+            features = ((np.arange(self.n) - sample.starts.repeat(sample.lengths)) / sample.lengths.repeat(sample.lengths))[None]
         self.standard = np.array([_standardised(feature) for feature in features])
 
     @cached_property
@@ -98,6 +100,9 @@ def models_from(template: Model, space: Space, tables: Sequence[Floats], rng: np
     """An M-step on each guess. `template` has k components that each cover the whole sample."""
     chunk, k = space.chunk, template.k
     hard = np.array(tables)
+    if template.latent.ordered:
+        times = ratio(hard @ space.standard[0], hard.sum(axis=-1))
+        hard = np.take_along_axis(hard, np.argsort(times, axis=-1, kind="stable")[..., None], axis=1)
     if chunk.labels is not None:
         # Half of the starts go by the labelled rows alone, so that the guessed groups need not match the labels.
         trust = np.resize([1e-3, 1.0], (len(hard), 1, 1))

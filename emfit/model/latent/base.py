@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Protocol, Self
 import numpy as np
 
 from emfit.arrays import Bools, Floats, Ints
+from emfit.limits import MAX_COMPONENTS
 from emfit.model.cells import Cells
 from emfit.model.chunks import Chunk
 from emfit.model.parameters import Part
@@ -66,6 +67,8 @@ class Latent(Part, ABC):
     noun: ClassVar[str]  # what one hidden value is called
     e_step_rule: ClassVar[str]  # how responsibilities are found, for --explain
     methods: ClassVar[tuple[str, ...]] = ()  # ways to decode, the default first
+    most_components: ClassVar[int] = MAX_COMPONENTS
+    ordered: ClassVar[bool] = False  # whether its components follow each other in time, and so keep their numbers
 
     unit: Unit = "row"  # what is independent, and so is sampled, shared out, resampled and counted by BIC
     noise: Uniform | None = None

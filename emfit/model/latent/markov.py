@@ -15,6 +15,12 @@ from emfit.model.parameters import SPARSE_SIMPLEX, Fraction, parameter
 from emfit.model.statistics import Statistics, Sums, total
 
 
+def choices(probabilities: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """An outcome for each of `count` lines of probabilities, or so many from one line."""
+    totals = probabilities.cumsum(axis=1)
+    return np.asarray((rng.random((count, 1)) * totals[:, -1:] >= totals[:, :-1]).sum(axis=1))
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Markov(Latent):
     name = "hmm"
@@ -34,15 +40,18 @@ class Markov(Latent):
         return replace(self, start=np.full(k, 1 / k), transitions=np.full((k, k), 1 / k))
 
     def seeded(self, responsibilities: Floats, chunk: Chunk, rng: np.random.Generator) -> Self:
-        """Transitions are mostly counted from the guess; some starts get sticky or random ones instead."""
-        batch, k = responsibilities.shape[:2]
-        pairs = responsibilities[..., :-1] @ responsibilities[..., 1:].mT
-        counted = SPARSE_SIMPLEX.estimate(pairs + 1 / k, self.transitions)
-        leave = np.exp(rng.uniform(np.log(min(0.1, 10 / chunk.rows)), np.log(0.3), (batch, 1, 1)))
+        return replace(self, transitions=self.guessed_transitions(responsibilities, rng))
+
+    @staticmethod
+    def guessed_transitions(responsibilities: Floats, rng: np.random.Generator) -> Floats:
+        """They are mostly counted from the guess; some starts get sticky or random ones instead."""
+        batch, k, rows = responsibilities.shape
+        pairs = responsibilities[..., :-1] @ responsibilities[..., 1:].mT + 1 / k
+        leave = np.exp(rng.uniform(np.log(min(0.1, 10 / rows)), np.log(0.3), (batch, 1, 1)))
         sticky = (1 - leave) * np.eye(k) + leave / k
         random = 0.9 * rng.dirichlet(np.full(k, 0.5), (batch, k)) + 0.1 / k
         kinds = rng.choice(3, size=(batch, 1, 1), p=[0.55, 0.3, 0.15])
-        return replace(self, transitions=np.choose(kinds, [counted, sticky, random]))
+        return np.choose(kinds, [pairs / pairs.sum(axis=-1, keepdims=True), sticky, random])
 
     @property
     def moves(self) -> chain.Transitions:
@@ -86,9 +95,12 @@ class Markov(Latent):
         return chain.smooth(self.start, self.moves, chunks, emissions.log_density, keep, by_row=True)
 
     def filter(
-        self, emissions: Emissions, chunks: Sequence[Chunk], memory: Floats | None = None
+        self, emissions: Emissions, chunks: Sequence[Chunk], memory: Floats | None = None, every_end: bool = True
     ) -> Iterator[chain.Filtered]:
-        """Chunk after chunk. The first may continue the rows that left a `memory`."""
+        """Chunk after chunk. The first may continue the rows that left a `memory`.
+
+        Memories can be long. Without `every_end`, only the one at each chunk's last row need be kept.
+        """
         return chain.filtered(self.start, self.moves, chunks, emissions.log_density, memory)
 
     def project(self, memories: Floats, future: Chunk) -> tuple[Floats, Floats]:
@@ -111,17 +123,26 @@ class Markov(Latent):
         self, emissions: Emissions, chunks: Sequence[Chunk], method: str | None = None
     ) -> Iterator[tuple[Ints, Floats]]:
         if method == "filtered":
-            return ((each.probabilities.argmax(axis=0), each.probabilities) for each in self.filter(emissions, chunks))
+            so_far = (each.probabilities for each in self.filter(emissions, chunks, every_end=False))
+            return ((each.argmax(axis=0), each) for each in so_far)
         if method == "smoothed":
             return ((each.argmax(axis=0), each) for each in self.posteriors(emissions, chunks))
         return zip(self.path(emissions, chunks), self.posteriors(emissions, chunks), strict=True)
 
     def row_scores(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[Floats]:
-        return (each.scores for each in self.filter(emissions, chunks))
+        return (each.scores for each in self.filter(emissions, chunks, every_end=False))
 
     def draw(self, rows: Chunk, rng: np.random.Generator, memory: Floats | None = None) -> tuple[Ints, Floats | None]:
         path = chain.simulate(self.start, self.moves, rows, rng, memory)
         return path, np.where(np.arange(self.k) == path[-1], 0.0, -np.inf)
+
+    def futures(self, memory: Floats, future: Chunk, count: int, rng: np.random.Generator) -> Ints:
+        """(count, rows): random paths through rows yet to be seen, each from the same memory."""
+        moves = future.by_row(self.moves(future)) if callable(self.moves) else self.transitions[..., None]
+        paths, states = np.empty((count, future.rows), np.int64), choices(np.exp(memory)[None], count, rng)
+        for row in range(future.rows):
+            paths[:, row] = states = choices(moves[states, :, row % moves.shape[-1]], count, rng)
+        return paths
 
     @property
     def shares(self) -> Floats:
@@ -136,3 +157,24 @@ class Markov(Latent):
         leaving = (self.transitions * (1 - np.eye(self.k))).sum(axis=-1)
         stays = [1 / each if each > 1e-15 else None for each in leaving.tolist()]  # None: never left
         return {"stationary": self.shares.tolist(), "expected_stay": stays}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LeftToRight(Markov):
+    """A chain that starts in state 0 and never goes back. Its zeros say so, and it is saved as any other chain is."""
+
+    ordered = True
+
+    @staticmethod
+    def describes(latent: Latent) -> bool:
+        return isinstance(latent, Markov) and not (latent.start[1:].any() or np.tril(latent.transitions, -1).any())
+
+    def resized(self, k: int) -> Self:
+        onward = np.triu(np.ones((k, k)))
+        return replace(self, start=np.eye(k)[0], transitions=onward / onward.sum(axis=1, keepdims=True))
+
+    def seeded(self, responsibilities: Floats, chunk: Chunk, rng: np.random.Generator) -> Self:
+        """Each state lasts as long as in the guess, and is mostly followed by the next."""
+        stays = responsibilities.sum(axis=-1, keepdims=True) / max(len(chunk.starts), 1)
+        counts = (stays + 1) * np.eye(self.k) + np.eye(self.k, k=1) + np.triu(np.full((self.k, self.k), 0.01))
+        return replace(self, transitions=SPARSE_SIMPLEX.estimate(counts, self.transitions))
