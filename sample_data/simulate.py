@@ -111,8 +111,36 @@ def tracks():
     return pd.concat(tables), np.concatenate(truths)
 
 
+def survey():
+    """Six answers of 600 people, with their age and sex. The truth: who is in the class that agrees."""
+    rng = np.random.default_rng(11)
+    age, sex = rng.integers(18, 80, 600), rng.choice(["female", "male"], 600)
+    agrees = rng.logistic(size=600) < 0.06 * (age - 55) + 0.8 * (sex == "male")
+    answers = np.where(rng.random((6, 600)) < np.where(agrees, 0.85, 0.2), "yes", "no")
+    return pd.DataFrame({"age": age, "sex": sex, **{f"Q{i + 1}": row for i, row in enumerate(answers)}}), agrees
+
+
+def growth():
+    """Forty chicks, weighed every third day. The truth: each weighing's class, from the slowest to the fastest."""
+    rng = np.random.default_rng(12)
+    chick, day = np.repeat(np.arange(40), 8), np.tile(np.arange(0, 24, 3), 40)
+    kind = rng.integers(3, size=40)[chick]
+    weight = rng.normal(60 + np.array([5, 4, 7])[kind] * day + np.array([-0.1, 0.15, 0.25])[kind] * day**2, 8)
+    return pd.DataFrame({"chick": [f"C{number + 1}" for number in chick], "day": day, "weight": weight.round(1)}), kind
+
+
+def rates():
+    """Thirty years of a monthly interest rate. The truth: which months are turbulent."""
+    rng = np.random.default_rng(13)
+    turbulent, values = chain(rng, 360, (0.97, 0.93)), [4.0]
+    for state in turbulent[1:]:
+        values.append(rng.normal([0.1, 0.9][state] + [0.97, 0.88][state] * values[-1], [0.08, 0.5][state]))
+    months = pd.period_range("1995-01", periods=360, freq="M").astype(str)
+    return pd.DataFrame({"month": months, "rate": np.round(values, 2)}), turbulent
+
+
 def main():
-    for simulate in (prices, last_month, this_month, tracks):
+    for simulate in (prices, last_month, this_month, tracks, survey, growth, rates):
         simulate()[0].to_csv(FOLDER / f"{simulate.__name__}.csv", index=False, lineterminator="\n")
     alleles()[0].to_csv(FOLDER / "alleles.tsv", sep="\t", index=False, lineterminator="\n")
     (FOLDER / "genome.fa").write_text(genome()[0], encoding="ascii", newline="\n")

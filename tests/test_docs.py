@@ -256,3 +256,23 @@ def test_the_survey_has_three_classes(recipes):
 
 def test_animal_tracks_give_the_behaviour(recipes):
     assert (pd.read_csv(recipes / "behaviour.csv")["state"] == truth("tracks")).mean() > 0.95
+
+
+def test_the_survey_gives_the_planted_odds(recipes):
+    model = json.loads((recipes / "survey.json").read_bytes())
+    found, errors = (
+        np.array(each["membership"]["coefficients"][1]) for each in (model, model["fit"]["standard_errors"])
+    )
+    assert model["membership"]["terms"] == ["intercept", "age", "sex=male"]
+    assert (np.abs(found - [-3.3, 0.06, 0.8]) < 3 * errors).all()
+
+
+def test_growth_curves_give_each_chick_its_class(recipes):
+    assert pd.read_csv(recipes / "chicks.csv")["component"].tolist() == truth("growth").tolist()
+
+
+def test_the_rate_is_forecast_from_where_it_stands(recipes, samples):
+    block = json.loads((recipes / "rates.json").read_bytes())["emissions"][0]
+    assert np.sort(np.sqrt(block["covariances"]), axis=None) == pytest.approx([0.08, 0.5], rel=0.2)
+    last = pd.read_csv(samples / "rates.csv")["rate"].iloc[-1]
+    assert pd.read_csv(recipes / "outlook.csv")["rate_mean"][0] == pytest.approx(last, abs=0.4)

@@ -138,7 +138,9 @@ def test_a_shared_slope_is_one_parameter_at_the_maximum(family):
         logs = log_density(family, frame.y.to_numpy(), etas, *(p[name].reshape(2, 1) for name in LAWS[family][1]))
         return special.logsumexp(logs, axis=0, b=p["weights"][:, None]).sum()
 
-    assert optimize.minimize_scalar(lambda slope: -log_likelihood(slope), (0, 1)).x == approx(coefficients[0, 2], abs=1e-3)
+    assert optimize.minimize_scalar(lambda slope: -log_likelihood(slope), (0, 1)).x == approx(
+        coefficients[0, 2], abs=1e-3
+    )
     errors = np.reshape(fit.report["standard_errors"]["emissions"][0]["coefficients"], (2, 3))
     assert errors[0, 2] == approx(errors[1, 2])
 
@@ -151,7 +153,9 @@ def test_a_covariates_units_do_not_matter(family, factor, shift):
         fitted(family, each, 2, starts=4, se=True) for each in (frame, frame.assign(x=frame.x * factor + shift))
     )
     assert moved.log_likelihood == approx(plain.log_likelihood, abs=1e-5)
-    errors = [np.reshape(each.report["standard_errors"]["emissions"][0]["coefficients"], (2, 3)) for each in (plain, moved)]
+    errors = [
+        np.reshape(each.report["standard_errors"]["emissions"][0]["coefficients"], (2, 3)) for each in (plain, moved)
+    ]
     assert errors[1][:, 1] * factor == approx(errors[0][:, 1], rel=1e-3)
 
 
@@ -287,7 +291,9 @@ def test_a_lagged_count_enters_by_its_log_and_a_symbol_as_a_factor():
     symbols = np.array(list("abc"))[np.minimum(y // 3, 2)]
     pairs = pd.crosstab(symbols[:-1], symbols[1:]).to_numpy()
     chain = emfit.hmm(pd.DataFrame({"s": symbols}), 1, lags=1)
-    assert chain.log_likelihood == approx(special.xlogy(pairs, pairs / pairs.sum(axis=1, keepdims=True)).sum(), abs=1e-4)
+    assert chain.log_likelihood == approx(
+        special.xlogy(pairs, pairs / pairs.sum(axis=1, keepdims=True)).sum(), abs=1e-4
+    )
 
 
 def test_the_bootstrap_of_an_autoregression_simulates_its_own_lags():
@@ -310,7 +316,9 @@ def test_the_kernel_and_weights_change_nothing(response, monkeypatch):
     assert fused.parameters["coefficients"] == approx(plain.parameters["coefficients"], abs=1e-8)
 
 
-@pytest.mark.parametrize(("family", "name"), [("gaussian", "coefficients"), ("gamma", "shapes"), ("gamma", "coefficients")])
+@pytest.mark.parametrize(
+    ("family", "name"), [("gaussian", "coefficients"), ("gamma", "shapes"), ("gamma", "coefficients")]
+)
 def test_a_fixed_parameter_stays(family, name):
     start = fitted(family, lines(family), 2, starts=2)
     fit = emfit.mix(lines(family, seed=1), init=start, fix=name)

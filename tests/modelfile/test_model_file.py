@@ -1,5 +1,6 @@
 import copy
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import jsonschema
@@ -53,6 +54,24 @@ def places(value, path=()):
 def test_a_version_1_file_is_kept_whole(document):
     assert json.loads(to_json(from_dict(document))) == document
     jsonschema.validate(document, SCHEMA)
+
+
+@pytest.mark.parametrize(("name", "data"), [("trajectories", "growth"), ("membership", "survey"), ("lags", "rates")])
+def test_a_version_2_file_is_kept_whole_and_means_what_it_did(name, data, samples):
+    document = json.loads((FIXTURES / f"{name}-v2.json").read_text())
+    jsonschema.validate(document, SCHEMA)
+    assert json.loads(to_json(from_dict(document))) == document
+    assert emfit.load(document).score(samples / f"{data}.csv") == pytest.approx(document["fit"]["log_likelihood"])
+
+
+@pytest.mark.parametrize("name", ["trajectories", "membership", "lags"])
+def test_no_edit_of_a_version_2_file_gives_worse_than_an_error(name):
+    document = json.loads((FIXTURES / f"{name}-v2.json").read_text())
+    del document["fit"]
+    for path in places(document):
+        for value in None, 1, "x", "__import__('os')", "lag1(x)", "sex=other", "sin(age,0)", [], {}, [["x"]]:
+            with suppress(emfit.EmfitError):
+                assert from_dict(edited(document, path, value)).model.k == 2
 
 
 def test_a_version_1_file_means_what_it_did(samples):
