@@ -294,7 +294,9 @@ class Symbols:
         words = [word.strip() for word in words]
         if self._first_na is None and "NA" in words and len(rows := np.flatnonzero(indices == words.index("NA"))):
             self._first_na = block.place(int(rows[0]))
-        counts = np.bincount(indices + 1, minlength=len(words) + 1)[1:].tolist()
+        counts = [len(indices)] * len(words)  # a few letters, as in a genome, need no counting
+        if len(words) > FEW or any(len(word) > 1 for word in words):
+            counts = np.bincount(indices + 1, minlength=len(words) + 1)[1:].tolist()
         codes = np.array([*(self._code(word, count) for word, count in zip(words, counts, strict=True)), -1])
         if (codes == -2).any():
             listed = ", ".join(map(quoted, list(self.codes)[:20])) + ", ..." * (len(self.codes) > 20)

@@ -7,6 +7,7 @@ from datetime import date
 from itertools import islice
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from emfit.arrays import Floats
@@ -121,6 +122,11 @@ def split(cells: Array) -> tuple[Array, Floats, Floats]:
     """Trimmed strings as the day, still in words, the seconds from its start, and those of the zone ahead of UTC."""
     if not arrow.flags(pc.match_substring(cells, ":")).any():
         return cells, np.zeros(len(cells)), np.zeros(len(cells))
+    with suppress(pa.ArrowInvalid):  # the quick way, for ISO times without a zone
+        cells[:64].cast(pa.timestamp("ns"))  # Arrow is slow to fail on many cells
+        stamps = cells.cast(pa.timestamp("ns"))
+        seconds = arrow.floats(stamps.cast(pa.time64("ns")).cast(pa.int64())) / 1e9
+        return pc.utf8_slice_codeunits(cells, 0, 10), np.nan_to_num(seconds), np.zeros(len(cells))
     fields = pc.extract_regex(cells, "(?s)" + _STAMP)
     part = dict(zip((field.name for field in fields.type), fields.flatten(), strict=True))
 
