@@ -13,7 +13,7 @@ from emfit.cli.options import fit_options, k_option, subcommand
 )
 @k_option(help="How many coins, or a range to choose from. Default: 2.")
 @fit_options(
-    without=("family", "covariance", "noise", "transform", "time", "formula", "lags"),
+    without=("family", "covariance", "noise", "transform", "time", "formula", "lags", "wide"),
     init={"metavar": "MODEL|PI,P,Q", "help": "Start only from this model file, or from these three probabilities."},
 )
 def command(**options: Any) -> None:

@@ -8,7 +8,7 @@ from emfit.cli.options import fit_options, k_option, subcommand
 
 @subcommand("mix", "emfit mix survey.csv -k 3", "emfit mix counts.csv --family poisson -k 1..4")
 @k_option(help="How many components, or a range to choose from. Default: chosen.")
-@fit_options(without=("lags",))
+@fit_options(without=("lags", "wide"))
 def command(**options: Any) -> None:
     """Fit a mixture of any family, or of one family for each column.
 

@@ -123,6 +123,8 @@ _READING: dict[str, dict[str, Any]] = {
     "decimal": {"metavar": "CHAR", "help": "The decimal mark: a point or a comma."},
     "encoding": {"metavar": "NAME", "help": "The text encoding, such as utf-8 or cp1252."},
     "header": {"metavar": "LINE", "type": int, "help": "The line that holds the column names; 0 if none does."},
+    "first_row": {"metavar": "LINE", "type": int, "help": "The line on which the data begins."},
+    "wide": {"metavar": "A:H", "help": "Each row is a sequence, and these columns are its steps."},
     "date_order": {"metavar": "ORDER", "help": "The order of day, month and year: dmy, mdy or ymd."},
 }
 

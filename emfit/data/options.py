@@ -24,7 +24,7 @@ Kind = Literal["number", "symbol", "auto", "covariate", "date"]
 _CHOICES = {"layout": ("table", "lines"), "decimal": (".", ","), "date_order": ("dmy", "mdy", "ymd")}
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 # The options that settle a question about one file's form. The others say what the data means.
-_OF_FORM = ("sheet", "layout", "separator", "decimal", "encoding", "header", "date_order")
+_OF_FORM = ("sheet", "layout", "separator", "decimal", "encoding", "header", "first_row", "date_order", "wide")
 _LISTS = ("na", "not_na", "limits", "transform")
 _OF_VERSION_2 = ("not_na", "every", "track", "limits", "event", "first_row", "wide")
 
@@ -48,7 +48,9 @@ class Reading:
     decimal: str | None = None
     encoding: str | None = None
     header: int | None = None  # the line that holds the names; 0 if none does
+    first_row: int | None = None  # the line on which the data begins
     date_order: str | None = None
+    wide: str | None = None  # the columns that are the steps of each row's sequence
 
     def __post_init__(self) -> None:
         for option in _LISTS:
@@ -73,6 +75,10 @@ class Reading:
             raise UsageError(f"--separator must be one ASCII character, 'tab' or 'space', not {self.separator!r}.")
         if self.header is not None and not (isinstance(self.header, int) and self.header >= 0):
             raise UsageError(f"--header must be a line number, or 0 for no header, not {self.header!r}.")
+        if self.first_row is not None and not (isinstance(self.first_row, int) and self.first_row > (self.header or 0)):
+            raise UsageError(f"--first-row must be the number of a line below any header, not {self.first_row!r}.")
+        if isinstance(self.wide, list | tuple):
+            object.__setattr__(self, "wide", listing(self.wide))
         if self.id and self.id == self.time:
             raise UsageError("--id and --time must name different columns.")
         try:

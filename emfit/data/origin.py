@@ -23,6 +23,10 @@ class Origin:
                 yield first, block
                 first += len(block)
 
+    def name_of(self, row: int) -> str:
+        """The source that holds a row."""
+        return self.tables[int(np.searchsorted(self.ends, row, "right"))].name
+
     def find(self, row: int) -> tuple[Block, int]:
         """The block that holds a row, and where in it."""
         if not (self._latest and 0 <= row - self._latest[0] < len(self._latest[1])):

@@ -14,7 +14,7 @@ from emfit.data import arrow
 from emfit.data.arranging import Arrangement, Packer, Placement, lag_columns, with_lags
 from emfit.data.columns import Context, Numbers, ReadAgain, Symbols
 from emfit.data.formats import tosses
-from emfit.data.formats.base import Table
+from emfit.data.formats.base import Panel, Table
 from emfit.data.options import Reading, Request, Source, Wanted
 from emfit.data.origin import Origin
 from emfit.data.selection import choose_columns, spelled_out
@@ -95,6 +95,7 @@ class Rows:
 
     table: Any  # a pyarrow.Table of strings as typed; an empty cell is "", never null
     positions: Ints  # of each row in the chunks, or -1 if it was left out
+    file: str
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,15 @@ class Prepared:
         cells = pc.replace_substring(arrow.text(arrow.without(arrow.from_numpy(values), np.isnan(values))), ".", mark)
         return pc.replace_substring_regex(cells, "(.)$", rf"\1{unit}") if unit else cells
 
+    @property
+    def panel(self) -> Panel | None:
+        """Under --wide, `rows()` has a row for each step."""
+        return self._origin.tables[0].panel
+
+    @property
+    def has_coordinates(self) -> bool:
+        return all(table.has_coordinates for table in self._origin.tables)
+
     def locate(self, position: int) -> str:
         """Where a row of the chunks is in the input, as in "data.csv, line 125"."""
         block, row = self._origin.find(self._placement.row(position))
@@ -176,7 +186,9 @@ class Prepared:
                 cells = block.columns[name] if name in block.columns else pa.nulls(len(block))
                 columns[name] = _as_typed(cells if len(kept) == len(block) else arrow.take(cells, kept))
             if len(kept):
-                yield Rows(pa.Table.from_arrays(list(columns.values()), list(columns)), positions)
+                yield Rows(
+                    pa.Table.from_arrays(list(columns.values()), list(columns)), positions, origin.name_of(first)
+                )
 
     def lagged(self, columns: Sequence[str], p: int) -> "Prepared":
         """With these columns' p earlier values as given columns, and so without each sequence's first p rows."""

@@ -222,7 +222,9 @@ def column_readers(table: Table, taken: set[str], request: Request, context: Con
     track = dict(zip(TRACK_COLUMNS, map(table.find, names(context.reading.track)), strict=False))
     excluded = {track.get(name) or table.find(name) for name in request.exclude}
     taken = taken | {table.find(one.name) for one in request.given}
-    defaults = [Wanted(name, request.kind) for name in table.names if name not in taken and request.default != "none"]
+    left = [name for name in table.names if name not in taken and request.default != "none"]
+    defaults = [Wanted(name, "symbol" if name in table.nominal else request.kind) for name in left]
+    aside = {**dict.fromkeys(table.nominal if request.kind == "number" else (), "categories"), **table.aside}
     found = [
         ColumnReader(one, track.get(one.name) or table.find(one.name), request, context, not request.columns)
         for one in request.columns or defaults
@@ -230,6 +232,7 @@ def column_readers(table: Table, taken: set[str], request: Request, context: Con
     for one in found:
         first_nameless = one.name == table.names[0] and one.name in table.nameless
         one.is_index = first_nameless and len(table.nameless) < len(table.names)
+        one.why_not = None if request.columns else aside.get(one.name)
     return [one for one in found if one.name not in excluded]
 
 

@@ -6,16 +6,20 @@ import re
 import sys
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO
+from urllib.parse import unquote
 
-from emfit.data.formats import tosses, typed
-from emfit.data.formats.base import Table, quoted
-from emfit.data.formats.sequences import text_table
+import numpy as np
+
+from emfit.data import arrow
+from emfit.data.formats import packages, panels, tosses, typed
+from emfit.data.formats.base import Block, Table, quoted
+from emfit.data.formats.sequences import BEDGRAPH_SUFFIXES, text_table
 from emfit.data.formats.text import PIECE_BYTES, File
 from emfit.data.formats.workbook import workbook
 from emfit.data.options import Reading, Request, Source
@@ -28,7 +32,8 @@ _PARQUET_SUFFIXES = (".parquet", ".pq")
 _DATA_SUFFIXES = (
     *_PARQUET_SUFFIXES,
     *(".csv", ".tsv", ".tab", ".txt", ".dat", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
-    *(".fa", ".fas", ".fasta", ".fna", ".faa"),
+    *(".fa", ".fas", ".fasta", ".fna", ".faa", *BEDGRAPH_SUFFIXES),
+    *(".feather", ".arrow", ".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt", ".arff", ".npy", ".fcs"),
 )
 _EDGE_BYTES = 1 << 16
 
@@ -42,6 +47,11 @@ def _listing(source: Source) -> tuple[list[Source], list[str]]:
     """The data, and the names of a folder's other files."""
     if not isinstance(source, str | os.PathLike) or source == STDIN or not os.path.isdir(source):  # noqa: PTH112
         return [source], []
+    if any(Path(source).rglob("_delta_log")):
+        raise EmfitError(
+            f"{os.fspath(source)} holds a Delta table, whose files include rows that were deleted or replaced. "
+            "Export its current version as Parquet first."
+        )
     inside = (path.relative_to(source) for path in Path(source).rglob("*") if path.is_file())
     shown = [path for path in inside if not any(part[0] in "._~" for part in path.parts)]
     shown.sort(key=lambda path: natural(str(path)))
@@ -72,6 +82,9 @@ def open_sources(sources: Sequence[Source], request: Request, reading: Reading, 
         name = "the data" if len(sources) == 1 else f"data {number}"
         parts, others = _listing(source)
         tables = [_table(part, name, request, reading, stack) for part in parts]
+        if parts[0] is not source:
+            inside = (partitions(os.path.relpath(str(part), str(source))) for part in parts)
+            tables = list(map(_with_constants, tables, inside))
         if others:
             listed = ", ".join(map(quoted, others[:5])) + f" and {len(others) - 5:,} more" * (len(others) > 5)
             tables[0] = replace(tables[0], notes=(f"Passed over {listed} in {source}.", *tables[0].notes))
@@ -104,25 +117,55 @@ def _suits(table: Table, request: Request, reading: Reading) -> bool:
 
 
 def _opened(source: Source, file: File | None, name: str, request: Request, reading: Reading) -> Table:
-    is_workbook = file is not None and file.magic.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0"))
+    is_workbook = file is not None and file.begins(rb"PK\x03\x04|\xd0\xcf\x11\xe0")
     if reading.sheet is not None and not is_workbook:
         raise UsageError(f"--sheet applies to workbooks, and {file.name if file else name} is not one.")
     if file is None:
         table = typed.in_memory(name, source, reading)
-    elif is_workbook:
-        table = workbook(file, reading)
-    elif file.magic.startswith(b"PAR1") and not file.magic.decode("latin-1").isprintable():
-        table = typed.parquet(file)
-    elif re.match(r'\s*(\[\s*)?\{\s*["}]', file.head):
-        table = typed.json_records(file, reading)
-    elif request.tosses:
-        table = tosses.toss_file(file, reading) or text_table(file, request, reading)
     else:
-        table = text_table(file, request, reading)
+        table = workbook(file, reading) if is_workbook else _by_signature(file, request, reading)
+    if reading.wide:
+        if not request.sequential:
+            raise UsageError("--wide makes sequences, and applies to hmm.")
+        table = panels.lengthened(table, reading)
+    elif request.sequential:
+        panels.check_not_wide(table, request, reading)
     if file and file.guessed_encoding:
         note = f"Took the encoding of {file.name} to be {file.guessed_encoding}; --encoding sets another."
         table = replace(table, notes=(*table.notes, note))
     return tosses.toss_table(table, request, reading) if request.tosses else table
+
+
+def _by_signature(file: File, request: Request, reading: Reading) -> Table:
+    if file.begins(rb"PAR1.{0,3}[^ -~]"):
+        return typed.parquet(file)
+    if file.begins(rb"ARROW1\0"):
+        return typed.feather(file)
+    if table := packages.package_table(file, request, reading):
+        return table
+    if re.match(r'\s*(\[\s*)?\{\s*["}]', file.head):
+        return typed.json_records(file, reading)
+    if re.match(r"(?i)\s*+(%.*\s*)*+@relation\s", file.head):
+        return packages.arff_table(file, reading)
+    return (tosses.toss_file(file, reading) if request.tosses else None) or text_table(file, request, reading)
+
+
+def partitions(path: str | os.PathLike[str]) -> dict[str, str]:
+    """The values that folders such as site=a stand for."""
+    pairs = (unquote(part).partition("=") for part in Path(path).parent.parts if "=" in part[1:])
+    return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, _, value in pairs}
+
+
+def _with_constants(table: Table, values: dict[str, str]) -> Table:
+    values = {name: value for name, value in values.items() if name not in table.names}
+
+    def blocks(numbers: Collection[str] | None) -> Iterator[Block]:
+        for block in table.blocks(numbers):
+            same = np.zeros(len(block), np.int64)
+            added = {name: arrow.take(arrow.strings([value]), same) for name, value in values.items()}
+            yield replace(block, columns=block.columns | added)
+
+    return replace(table, names=[*table.names, *values], blocks=blocks) if values else table
 
 
 def _file(source: str | os.PathLike[str], reading: Reading, stack: ExitStack) -> File:

@@ -77,6 +77,7 @@ class Stage:
         self._unseen = [name for name in first.names if name not in others and ordered]
         self.total_weight = 0.0
         self.sequence_names: list[str] = []
+        self._titles: dict[str, int] = {}  # how often each has come
         self.table_ends: list[int] = []
         self._empty: list[Ints] = []
         self._sequences_before = 0  # the table being read
@@ -160,10 +161,20 @@ class Stage:
             return np.arange(len(block))
         if self.request.sequential and (len(block.starts) or not is_first):
             begun = len(self.sequence_names) - self._sequences_before
-            self.sequence_names += block.titles or [f"{prefix}{begun + n}" for n in range(len(block.starts))]
+            numbers = (f"{prefix}{begun + n}" for n in range(len(block.starts)))
+            self.sequence_names += map(self._distinct, block.titles, numbers) if block.titles else numbers
             return block.starts
         self.sequence_names += [table.name if prefix else "0"] * is_first
         return np.zeros(int(is_first), np.int64)
+
+    def _distinct(self, title: str, number: str) -> str:
+        """A record without a name goes by its number, and a name that comes again gains a suffix."""
+        name = title = title or number
+        while name in self._titles:
+            self._titles[title] += 1
+            name = f"{title}_{self._titles[title]}"
+        self._titles[name] = 1
+        return name
 
     def _watch(self, block: Block) -> Iterator[tuple[str, NDArray[Any]]]:
         missing, apart = self._context.missing, Context(self.reading)

@@ -25,7 +25,9 @@ class Space:
             sums, seen = np.add.reduceat([np.nan_to_num(features), np.isfinite(features)], sample.starts, axis=-1)
             features = np.repeat(ratio(sums, seen, np.nan), sample.lengths, axis=-1)
         if model.latent.ordered:  # its components are spans of time
-            features = ((np.arange(self.n) - sample.starts.repeat(sample.lengths)) / sample.lengths.repeat(sample.lengths))[None]
+            features = (
+                (np.arange(self.n) - sample.starts.repeat(sample.lengths)) / sample.lengths.repeat(sample.lengths)
+            )[None]
         self.standard = np.array([_standardised(feature) for feature in features])
 
     @cached_property

@@ -185,7 +185,6 @@ def test_numbers_after_many_words_are_not_skipped_as_text(refusal, small_blocks)
         ('v,note\n1.5,a\n2.5,"b\n3.25,c\n4,d\n', "line 3: a quoted cell"),
         ("a,b\n1.5,\n2.25,NA\n", "'b' is empty"),
         ("a,b\nx,y\nz,y\n", "no numeric column"),
-        ("length,wait\n(min),(min)\n1.5,3\n2.5,7\n", "line 2"),
         (gzip.compress(CSV.encode())[:-12], "damaged"),
         (FRAME.to_parquet()[:-9], "damaged"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01", "not a text file"),

@@ -14,6 +14,7 @@ import numpy as np
 
 from emfit.data import Account, Prepared, Reading, Request, Source, memory_budget
 from emfit.data.cluster.shard import NO_LAGS, Inputs, Lags, Shard
+from emfit.data.sources import partitions
 from emfit.data.spelling import appearance
 from emfit.errors import EmfitError, Notice
 from emfit.model.cells import Column
@@ -129,6 +130,8 @@ def _read_by_file(inputs: Inputs, workers: "Workers") -> list[ShardReport] | Non
     # The files of a folder share their IDs, so one that comes twice is one sequence.
     shares_ids = inputs.reading.id is not None and len(inputs.sources) < len(inputs.files)
     if shares_ids and inputs.reading.transform:  # which may drop a sequence of one row, and its ID with it
+        return None
+    if any(partitions(name) for name, _ in inputs.files):  # columns that only their folder has
         return None
     runs = _even_runs([stamp[0] if stamp else 0 for _, stamp in inputs.files], len(workers.addresses))
     workers.assign([Shard(inputs.some(run), number) for number, run in enumerate(runs)])

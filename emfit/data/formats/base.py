@@ -1,7 +1,9 @@
 """What every kind of table gives."""
 
+import re
 import shlex
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NoReturn
@@ -74,6 +76,15 @@ class Block:
 
 
 @dataclass(frozen=True)
+class Panel:
+    """How a table with a row for each step was made from a wide one."""
+
+    names: list[str]  # of the wide table's columns
+    steps: list[str]  # those of them that were stacked
+    value: str  # the column that they became; it follows the others
+
+
+@dataclass(frozen=True)
 class Table:
     name: str
     names: list[str]  # of the columns
@@ -83,6 +94,10 @@ class Table:
     split: str | None = None  # how a sequence file is cut into steps, as in "at spaces"
     is_text: bool = True  # so rows that are wholly empty may be mere spacing
     notes: tuple[str, ...] = ()  # what was guessed about its form
+    aside: Mapping[str, str] = field(default_factory=dict)  # columns that the file says are no measurements, and why
+    nominal: frozenset[str] = frozenset()  # columns that it says are categories, even if they are written as numbers
+    panel: Panel | None = None
+    has_coordinates: bool = False  # each row is an interval of a genome, in the columns chrom, start and end
 
     @property
     def is_sequence_file(self) -> bool:
@@ -91,6 +106,25 @@ class Table:
     @cached_property
     def _named(self) -> frozenset[str]:
         return frozenset(self.names)
+
+    def find_all(self, names: Iterable[str]) -> list[str]:
+        """The columns that a user means, where A:D is a range and Q* a pattern, unless a column has that name."""
+        return [found for name in names for found in self._spanned(name)]
+
+    def _spanned(self, name: str) -> list[str]:
+        try:
+            return [self.find(name)]
+        except NoColumnError:
+            for colon in re.finditer(":", name):
+                with suppress(NoColumnError):
+                    first, last = (
+                        self.names.index(self.find(end)) for end in (name[: colon.start()], name[colon.end() :])
+                    )
+                    return self.names[first : last + 1] or self.names[last : first + 1][::-1]
+            pattern = ".*".join(map(re.escape, name.split("*")))
+            if found := [known for known in self.names if re.fullmatch(pattern, known, re.IGNORECASE)]:
+                return found
+            raise
 
     def find(self, name: str) -> str:
         """The column that a user means."""

@@ -64,10 +64,10 @@ def _head_rows(lines: list[str], separator: str, padded: bool = True) -> list[Ro
     return rows
 
 
-def head_lines(file: File, header: int | None = None) -> list[str]:
+def head_lines(file: File, skipped: int | None = None) -> list[str]:
     """The first lines, with enough after the comments."""
-    lines, wanted = [], HEAD_ROWS + (header or 0)
-    for line in islice(re.finditer(".*\n|.+", file.head), 100 * HEAD_ROWS):
+    lines, wanted = [], HEAD_ROWS + (skipped or 0)
+    for line in islice(re.finditer(".*\n|.+", file.head), 100 * HEAD_ROWS + (skipped or 0)):
         lines.append(line[0])
         wanted -= line[0][0] not in "#\n"
         if not wanted:
@@ -76,16 +76,16 @@ def head_lines(file: File, header: int | None = None) -> list[str]:
 
 
 def sniff(file: File, reading: Reading) -> Dialect:
-    lines, missing = head_lines(file, reading.header), Missing(reading.na)
+    lines = head_lines(file, reading.first_row or reading.header)
     separator = reading.delimiter
     if lines and (declared := re.fullmatch(r'"?sep=([\t -~])"?\n', lines[0])):  # as spreadsheets write and read
         separator, lines[0] = separator or declared[1], "\n"
-    guessed = separator or _likeliest(lines[max((reading.header or 0) - 1, 0) :])
-    heading = find_heading(file.name, _head_rows(lines, guessed), reading.header, missing)
+    guessed = separator or _likeliest(lines[max((reading.header or reading.first_row or 0) - 1, 0) :] or lines)
+    heading = find_heading(file.name, _head_rows(lines, guessed), reading)
     if guessed == "," and not separator and len(heading.header or "") < 2:
         return _commas_or_decimals(file, lines, heading, reading)
-    if heading.header and heading.body and reading.header is None:
-        heading = _second_look(file, lines[heading.first_line - 2], guessed, heading)
+    if heading.header and heading.body and reading.header is None and not reading.first_row:
+        heading = _second_look(file, lines[heading.header_line - 1], guessed, heading)
     padded = ' "' in file.head and _head_rows(lines, guessed) != _head_rows(lines, guessed, padded=False)
     return Dialect(guessed, heading, padded=padded)
 
@@ -97,7 +97,7 @@ def _second_look(file: File, line: str, separator: str, heading: Heading) -> Hea
         names = re.split(r"\s\s+|\t", line.strip())  # which may hold single spaces
         return replace(heading, header=names) if len(names) in (len(first), len(first) - 1) else heading
     if separator == UNSPLIT and not is_number(first[0]) and f"\n{file.head}".count(f"\n{header[0]}\n") > 1:
-        return replace(heading, header=None, first_line=heading.first_line - 1)  # a rare symbol, not a name
+        return replace(heading, header=None, first_line=heading.header_line)  # a rare symbol, not a name
     return heading
 
 
@@ -138,7 +138,7 @@ def _commas_or_decimals(file: File, lines: list[str], heading: Heading, reading:
         is_number(lines[row.line - 1].strip()) or lines[row.line - 1].strip() in missing for row in heading.body
     ):
         return Dialect(",", heading)
-    single = find_heading(file.name, _head_rows(lines, UNSPLIT), reading.header, missing)
+    single = find_heading(file.name, _head_rows(lines, UNSPLIT), reading)
     uneven = len({cell.count(",") for cell in cells}) > 1 and not all("," in cell for cell in cells)
     if reading.decimal == "," or single.header or uneven or any(re.search(",0[0-9]", cell) for cell in cells):
         return Dialect(UNSPLIT, single)
@@ -287,7 +287,7 @@ class _Reader:
         if fitting >= 0.8 * sum(text != "\n" for text in texts) and (self.shape.numeric or fitting > 2):
             raise EmfitError(
                 f"{self.file.name}, line {row.line}: a quote opens a cell that runs to line {row.last_line}, over "
-                'what look like rows. Remove the quote, or write its cell in quotes, with each " inside as "".'
+                "what look like rows. Remove the quote if it is a stray one, or else the line breaks in that cell."
             )
 
     def _ragged(self, line: int, cells: int) -> EmfitError:

@@ -7,10 +7,16 @@ from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
 from emfit.data.dates import mostly_dates
-from emfit.data.spelling import Missing, is_number, is_whole, mostly_numbers
+from emfit.data.formats.base import quoted
+from emfit.data.options import Reading
+from emfit.data.spelling import Missing, are_quantities, is_number, is_quantity, is_whole, mostly_numbers
 from emfit.errors import EmfitError
 
 HEAD_ROWS = 200  # that are looked at
+_MOST_ANNOTATIONS = 5
+_YEARS = range(1800, 2101)
+_FAULTY_NUMBER = r"(?i)[-+]?inf(inity)?$|#[A-Z/0]+[!?]$|[-+]?[0-9.]*[0-9]\.[0-9]"  # reading names it
+_UNIT_OR_QUESTION = r"^[^A-Za-z]|[/%°?^]|^.{1,3}$|^.{25}"
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ class Shape:
         numbers = (cells[at].strip() for at in self.numeric)
         return (
             len(cells) == self.width
-            and all(is_number(cell) or cell in self.missing for cell in numbers)
+            and all(is_quantity(cell) or cell in self.missing for cell in numbers)
             and not (self.is_dated and cells[0].startswith("#"))
         )
 
@@ -90,12 +96,14 @@ def content(rows: list[Row]) -> list[Row]:
     return plain
 
 
-def find_heading(source: str, rows: list[Row], header_line: int | None, missing: Missing) -> Heading:
-    kept = content(rows)
-    shape = Shape.of([row for row in kept if row.line > (header_line or 0)], missing)
+def find_heading(source: str, rows: list[Row], reading: Reading) -> Heading:
+    kept, missing, header_line, first_line = content(rows), Missing(reading.na), reading.header, reading.first_row
+    shape = Shape.of([row for row in kept if row.line >= (first_line or (header_line or 0) + 1)], missing)
+    if first_line and not shape.width:
+        raise EmfitError(f"{source} has no data from line {first_line} on. Check --first-row.")
     if header_line:
-        header = next((row for row in rows if row.line == header_line and row.filled), None)
-        if header is None:
+        header = first = next((row for row in rows if row.line == header_line and row.filled), None)
+        if first is None:
             raise EmfitError(f"{source} has nothing on line {header_line}. Check --header.")
     elif not kept:
         raise EmfitError(f"{source} has no data.")
@@ -105,27 +113,85 @@ def find_heading(source: str, rows: list[Row], header_line: int | None, missing:
             header, first = None, next(row for row in kept if row is first or len(row.cells) == len(first.cells))
         if header is None:
             header, first = _among_comments(rows, first, shape)
-        if header is None or header_line == 0:
-            body = [row for row in kept if row.line >= first.line]
-            return Heading(shape, None, body, first.line, len(kept) - len(body))
-    body = [row for row in kept if row.line > header.line]
-    underlined = any(row.line == header.last_line + 1 and row.is_rule for row in rows)
-    first_line, titles = header.last_line + 1 + underlined, sum(row.line < header.line for row in kept)
-    note = f"Took the numbers on line {header.line} of {source} for names. If they are data, give --header 0."
-    is_numbers = header_line and 2 * sum(map(is_number, header.cells)) >= header.filled
-    return Heading(shape, header.cells, body, first_line, titles, header.line, (note,) if is_numbers else ())
+    if header is None or header_line == 0 or header.line >= (first_line or header.line + 1):
+        body = [row for row in kept if row.line >= (first_line or first.line)]
+        return Heading(shape, None, body, first_line or first.line, len(kept) - len(body))
+    below = [row for row in rows if row.line > header.line and row.filled]
+    between = [row for row in below if row.line < first_line] if first_line else _annotations(below, shape)
+    first_line = first_line or max(row.last_line for row in (header, *between)) + 1
+    between = [row for row in between if not row.is_rule]
+    notes = _skipped(source, between)
+    if 2 * sum(map(is_number, header.cells)) >= header.filled:
+        notes += (f"Took the numbers on line {header.line} of {source} for names. If they are data, give --header 0.",)
+    body, titles = [row for row in kept if row.line >= first_line], sum(row.line < header.line for row in kept)
+    return Heading(shape, _names(header, between), body, first_line, titles, header.line, notes)
+
+
+def _annotations(below: list[Row], shape: Shape) -> list[Row]:
+    """The rows under a header that describe its columns, with units, questions or tickers, or that underline it."""
+    found: list[Row] = []
+    for at, row in enumerate(below[:_MOST_ANNOTATIONS]):
+        is_remark = row.is_comment and (len(row.cells) != shape.width or row.is_prose or row.cells[0][1:2] in " ")
+        if row.is_rule or (not is_remark and _describes(row, below[at + 1 :], shape)):
+            found.append(row)
+        elif not is_remark or shape.fits(row.cells):
+            break
+    return found
+
+
+def _describes(row: Row, later: list[Row], shape: Shape) -> bool:
+    """Whether no cell of a row is like those beneath it, and two, or all that it has, are plainly unlike them."""
+    data = [other.cells for other in later if len(other.cells) == shape.width and not other.is_comment]
+    filled = {at: cell for at, cell in enumerate(row.cells[: min(shape.width, 100)]) if cell not in shape.missing}
+    words, unlike = 0, 0.0
+    for at, cell in filled.items():
+        column = [cells[at] for cells in data if cells[at] not in shape.missing]
+        late = column[len(column) // 2 :]
+        if (
+            is_quantity(cell)
+            or re.match(_FAULTY_NUMBER, cell)
+            or cell in column[_MOST_ANNOTATIONS:]
+            or mostly_dates([cell])
+        ):
+            return False
+        if at in shape.numeric or mostly_dates(late) or (late and are_quantities(late)):
+            words += 1
+        elif late and 5 * len(set(late)) <= len(late):  # among a few answers, a new one may be merely rare
+            unlike += 1 if len(cell) > max(map(len, late)) or cell[0] in "{[(" else 0.5
+    return words + unlike >= 2 or words == len(filled) > 0
+
+
+def _skipped(source: str, rows: list[Row]) -> tuple[str, ...]:
+    listed = [f"line {row.line} ({quoted(', '.join(filter(None, row.cells)))})" for row in rows[:3]]
+    listed += [f"{len(rows) - 3:,} more"] * (len(rows) > 3)
+    note = f"Skipped {' and '.join(listed)} under the header of {source}. --first-row says where the data begins."
+    return (note,) if rows else ()
+
+
+def _names(header: Row, between: list[Row]) -> list[str]:
+    first, *others = header.cells
+    if between and between[0].is_comment:  # so # marks the lines, and is no part of a name
+        first = first.lstrip("# ")
+    if len(between) > 1 and between[-1].filled == 1 < header.filled:  # where pandas puts the name of its index
+        first = between[-1].cells[0] or first
+    return [first, *others]
 
 
 def _among_comments(rows: list[Row], first: Row, shape: Shape) -> tuple[Row | None, Row]:
     """The header and the first row of data, either of which may begin with #: "#CHROM,POS", "# of rooms,price"."""
+    named: list[Row] = []
     for row in reversed(rows[: rows.index(first)]):
-        if not row.is_comment or row.last_line + 1 != first.line or len(row.cells) != len(first.cells):
+        if not row.is_comment or row.last_line + 1 != [*named, first][0].line or len(row.cells) != len(first.cells):
             break
-        if not (shape.numeric and shape.fits(row.cells)):
-            is_names = row.filled > 1 and not row.is_prose and (row.cells[0] != "#" or first.cells[0].isdigit())
-            return row if is_names or row.cells[0].startswith("# of ") else None, first
-        first = row
-    return None, first
+        if not named and shape.numeric and shape.fits(row.cells):
+            first = row
+        elif (row.filled > 1 and not row.is_prose and (row.cells[0] != "#" or first.cells[0].isdigit())) or (
+            row.cells[0].startswith("# of ")
+        ):
+            named.insert(0, row)
+        else:
+            break
+    return _topmost(named) if named else None, first
 
 
 def _guess(rows: list[Row], shape: Shape) -> tuple[Row | None, Row]:
@@ -172,20 +238,24 @@ def _header_among(above: list[Row], first: Row, numeric: list[int]) -> Row | Non
     if not named:
         near = above[-1] if above and above[-1].last_line + 1 == first.line else None
         return near if near and (near.filled > 1 or (width == 2 and first.cells[0] in ("0", "1"))) else None
-    while (
-        len(named) > 1 and named[-2].last_line + 1 == named[-1].line and _is_under_header(named[-2], named[-1], numeric)
-    ):
-        named.pop()
-    return named[-1]
+    return _topmost(named)
 
 
-def _is_under_header(above: Row, row: Row, numeric: list[int]) -> bool:
-    """Whether the lower of two rows of words is units or stray words, which must not pass for names."""
-    words = {row.cells[at] for at in numeric if row.cells[at][:1].isalpha()}
-    is_title = above.is_prose or above.cells[0].endswith(":") or len(set(above.cells) - {""}) < len(set(row.cells))
-    if len(row.cells) == 1:
-        is_title = is_title or " " in above.cells[0]
-    return not words or (len(words) == 1 and not is_title)
+def _topmost(named: list[Row]) -> Row:
+    """Of rows of words, the header is the first that has no title's look and runs on to the last."""
+    header = named[-1]
+    for above in reversed(named[:-1]):
+        if above.last_line + 1 != header.line or _is_title(above, header):
+            break
+        header = above
+    return header
+
+
+def _is_title(row: Row, under: Row) -> bool:
+    words, names = set(row.cells) - {""}, set(under.cells) - {""}
+    is_phrase = any(" " in cell for cell in words) and len(names) == under.filled
+    over_names = all(len(cell) > 1 and not re.search(_UNIT_OR_QUESTION, cell) for cell in names)
+    return row.is_prose or row.cells[0].endswith(":") or len(words) < len(names) or (is_phrase and over_names)
 
 
 def _names_with_numbers(row: Row, below: list[Row], numeric: list[int], missing: Missing) -> bool:
@@ -196,12 +266,13 @@ def _names_with_numbers(row: Row, below: list[Row], numeric: list[int], missing:
     if not cells or not all(map(is_whole, cells.values())):
         return False
     labels = [int(cell) for cell in cells.values()]
-    counted = labels == list(range(labels[0], labels[0] + len(labels)))
-    years = len(labels) > 1 and 1900 <= labels[0] <= 2100
     under = [other.cells[at] for other in below for at in cells if at < len(other.cells)]
     unlike = len(under) > 4 and not any(map(is_whole, under))
+    if len(labels) > 1 and labels == sorted(set(labels)) and labels[0] in _YEARS and labels[-1] in _YEARS:
+        return unlike or 10 * sum(is_whole(cell) and int(cell[:9]) in _YEARS for cell in under) < len(under)
+    counted = labels == list(range(labels[0], labels[0] + len(labels)))
     indexed = len(row.cells) > 1 and not row.cells[0] and below[0].cells[0] == "0"
-    return counted and (labels[0] == 0 or years) and (unlike or indexed)
+    return counted and (labels[0] == 0 or (labels[0] == 1 and len(labels) > 2)) and (unlike or indexed)
 
 
 def _guess_over_words(rows: list[Row], wide: list[Row]) -> tuple[Row | None, Row]:

@@ -24,6 +24,7 @@ from emfit.errors import EmfitError
 
 COLUMN = "x1"
 CHARACTERS = ""  # as a separator: each character is a symbol
+BEDGRAPH_SUFFIXES = (".bedgraph", ".bdg", ".bg")
 _SPLITS = {CHARACTERS: "into characters", " ": "at spaces", ",": "at commas", ";": "at semicolons", "\t": "at tabs"}
 _NEWLINE = ord("\n")
 _STEP = 1 << 18  # bytes handled at once; each may become a row
@@ -203,13 +204,20 @@ def has_title(lines: list[str], reading: Reading) -> bool:
 def sequence_lines(file: File, lines: list[str], reading: Reading, separator: str | None = None) -> Table:
     """One sequence a line, below any title."""
     title = 0
-    if has_title(lines, reading):
+    if reading.first_row:
+        title, below = reading.first_row - 1, head_lines(file, reading.first_row)[reading.first_row - 1 :]
+        lines = [line[:4000].strip() for line in below if line.strip()] or lines
+    elif has_title(lines, reading):
         title = next(at for at, line in enumerate(head_lines(file), 1) if line[:4000].strip() == lines[0])
         lines = lines[1:]
     separator = separator or symbol_separator(lines, reading)
     wrapping = {"[": "[]'\"", '"': '"'}.get(lines[0][0], "")  # as Python and spreadsheets write lists
     table = _lines(file, separator, title + 1, wrapping)
-    return replace(table, notes=(f"Skipped the title on line {title} of {file.name}.",)) if title else table
+    return (
+        replace(table, notes=(f"Skipped the title on line {title} of {file.name}.",))
+        if title and not reading.first_row
+        else table
+    )
 
 
 def text_table(file: File, request: Request, reading: Reading) -> Table:
@@ -218,11 +226,17 @@ def text_table(file: File, request: Request, reading: Reading) -> Table:
         raise EmfitError(f"{file.name} has no data.")
     if reading.layout != "table" and _is_fasta(lines):
         return fasta(file)
+    if re.match(r"@.*\n[A-Za-z.]+\n\+", file.head):
+        raise EmfitError(f"{file.name} is FASTQ, which holds reads with their qualities. Convert it to FASTA first.")
+    if not (reading.layout or reading.header) and (track := _bedgraph(file, reading)):
+        return track
     by_line = sequence_lines(file, lines, reading)
     if reading.layout == "lines":
         return by_line
     named = {wanted.name for wanted in request.columns} - {COLUMN}
-    is_table = any([reading.layout, reading.header, named, reading.id, reading.time, request.weights, request.labels])
+    is_table = any(
+        [reading.layout, reading.header, reading.wide, named, reading.id, reading.time, request.weights, request.labels]
+    )
     has_table_name = file.suffix in (".csv", ".tsv")
     if len(lines) == 1 and not is_table and _is_lone_sequence(lines[0], request.sequential and not has_table_name):
         return by_line
@@ -239,6 +253,36 @@ def text_table(file: File, request: Request, reading: Reading) -> Table:
     elif _is_table_of_steps(file, dialect):
         return delimited(file, dialect)
     return by_line
+
+
+def _bedgraph(file: File, reading: Reading) -> Table | None:
+    """Values along a genome. Each chromosome is a sequence."""
+    preamble = re.match(r"(?:(?:(?:track|browser)[ \t].*|#.*|)\n)*", file.head)[0]  # type: ignore[index]
+    row = re.match(r"(\S+)([ \t])+[0-9]+[ \t]+[0-9]+[ \t]+(\S+)[ \t]*(\n|$)", file.head[len(preamble) :])
+    declared = "type=bedgraph" in preamble.lower() or file.suffix in BEDGRAPH_SUFFIXES
+    if not row or not (declared or (row[1].startswith("chr") and is_number(row[3]) and "\t" not in preamble)):
+        return None
+    first = preamble.count("\n") + 1
+    table = delimited(file, sniff(file, replace(reading, separator=row[2], header=0, first_row=first)))
+    names = ["chrom", "start", "end", "value"]
+
+    def blocks(numbers: Collection[str] | None) -> Iterator[Block]:
+        last, reached = "", -1.0
+        for block in table.blocks(None if numbers is None else table.names[3:] if "value" in numbers else ()):
+            block = replace(block, columns=dict(zip(names, block.columns.values(), strict=True)))
+            for name in "start", "end":
+                if not (whole := arrow.matches(block.columns[name], "[0-9]+")).all():
+                    block.refuse(~whole, name, "is no position. A bedGraph has one track, of four columns.")
+            chroms, codes = arrow.encode(block.columns["chrom"])
+            begins = np.append(chroms[codes[0]] != last, np.diff(codes) != 0)
+            start = arrow.floats(block.columns["start"])
+            if (back := (np.diff(start, prepend=reached) <= 0) & ~begins).any():
+                block.refuse(back, "start", "is not past the start before it. Sort the file: sort -k1,1 -k2,2n.")
+            last, reached = chroms[codes[-1]], start[-1]
+            yield replace(block, starts=np.flatnonzero(begins), titles=[chroms[code] for code in codes[begins]])
+
+    aside = dict.fromkeys(names[:3], "a coordinate")
+    return Table(file.name, names, blocks, is_text=False, aside=aside, has_coordinates=True)
 
 
 def _one_value_a_line(file: File, dialect: Dialect) -> Table:

@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import gzip
+import io
 import lzma
 import re
 import zipfile
@@ -64,6 +65,12 @@ class File:
             raise EmfitError(f"Cannot read {self.name}: {cause}.") from None
 
     @contextmanager
+    def seekable(self) -> Iterator[IO[bytes]]:
+        """For formats that are not read from end to end. What is compressed is unpacked into memory."""
+        with self.open() as stream:
+            yield stream if isinstance(stream, io.BufferedReader) else io.BytesIO(stream.read())
+
+    @contextmanager
     def reading_as(self, form: str) -> Iterator[None]:
         """Around a format's library, which meets a damaged file with errors of every kind."""
         try:
@@ -85,9 +92,12 @@ class File:
         return archive.open(members[0])
 
     @cached_property
-    def magic(self) -> bytes:
+    def _magic(self) -> bytes:
         with self.open() as file:
-            return file.read(8)
+            return file.read(64)
+
+    def begins(self, signature: bytes) -> bool:
+        return re.match(signature, self._magic, re.DOTALL) is not None
 
     @cached_property
     def head(self) -> str:
@@ -114,9 +124,8 @@ class File:
 
     def _not_text(self) -> EmfitError:
         return EmfitError(
-            f"{self.name} is not a text file, or in any format that emfit reads: CSV and other text tables, sequence "
-            "files, FASTA, JSON, Parquet and workbooks (.xlsx, .xls, .ods), compressed or not. Export it as one of "
-            "those. If it is text after all, give its --encoding."
+            f"{self.name} is not a text file, a workbook, or in another format that emfit reads (Parquet, Feather, "
+            "Stata, SPSS, SAS, .npy, FCS). Export it as CSV. If it is text after all, give its --encoding."
         )
 
     def _decoded(self) -> Iterator[bytes]:

@@ -1,10 +1,9 @@
-"""Tables whose cells have types already: Parquet, JSON, data frames and arrays."""
+"""Tables whose cells have types already: Parquet, Feather, JSON, data frames and arrays."""
 
-import io
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from dataclasses import replace
 from decimal import Decimal
 from itertools import islice
 from typing import Any
@@ -64,8 +63,8 @@ def cell_blocks(
     return blocks
 
 
-def arrow_table(
-    source: str, header: Iterable[str], batches: Callable[[int], Iterable[Sequence[Array]]], first_row: int = 1
+def _arrow_table(
+    source: str, header: Iterable[str], batches: Callable[[int], Iterable[Sequence[Array]]], first_row: int
 ) -> Table:
     """For a source that gives its columns as Arrow arrays, in batches of a size that is asked for."""
     names = column_names(source, header)
@@ -83,6 +82,7 @@ def arrow_table(
 
 def _plain(cells: Array, as_typed: bool) -> Array:
     """Of a type that Arrow's functions take."""
+    cells = getattr(cells, "storage", cells)
     if pa.types.is_dictionary(cells.type):
         return _plain(cells.dictionary, as_typed).take(cells.indices)
     if pa.types.is_decimal(cells.type):
@@ -94,18 +94,56 @@ def _plain(cells: Array, as_typed: bool) -> Array:
 def parquet(file: File) -> Table:
     from pyarrow.parquet import ParquetFile
 
-    @contextmanager
-    def opened() -> Iterator[Any]:
-        with file.open() as stream:
-            seekable = stream if isinstance(stream, io.BufferedReader) else io.BytesIO(stream.read())
-            yield ParquetFile(seekable, buffer_size=1 << 16, pre_buffer=False)
+    def batches(size: int) -> Iterator[Any]:
+        with file.seekable() as stream, file.reading_as("Parquet"):
+            reader = ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+            yield from reader.iter_batches(size, use_threads=False)
 
-    def batches(size: int) -> Iterator[list[Array]]:
-        with opened() as reader:
-            yield from (batch.columns for batch in reader.iter_batches(size, use_threads=False))
+    with file.seekable() as stream, file.reading_as("Parquet"):
+        return _from_batches(file.name, ParquetFile(stream).schema_arrow, batches)
 
-    with opened() as reader:
-        return arrow_table(file.name, reader.schema_arrow.names, batches)
+
+def feather(file: File) -> Table:
+    def batches(size: int) -> Iterator[Any]:
+        with file.seekable() as stream, file.reading_as("Feather"):
+            reader = pa.ipc.open_file(stream)
+            for batch in map(reader.get_batch, range(reader.num_record_batches)):
+                batch.validate(full=True)
+                yield from (batch[first : first + size] for first in range(0, len(batch), size))
+
+    with file.seekable() as stream, file.reading_as("Feather"):
+        return _from_batches(file.name, pa.ipc.open_file(stream).schema, batches)
+
+
+def _from_batches(source: str, schema: Any, batches: Callable[[int], Iterable[Any]], first_row: int = 1) -> Table:
+    """With what pandas noted of its frame. An index in even steps is stored as its start and step alone."""
+    about = schema.pandas_metadata or {}
+    index = about.get("index_columns", [])
+    counters = [one for one in index if isinstance(one, dict) and one.get("name") not in (None, *schema.names)]
+    kinds = {one.get("field_name"): str(one.get("numpy_type")) for one in about.get("columns", [])}
+
+    def columns(size: int) -> Iterator[list[Array]]:
+        first = 0
+        for batch in batches(size):
+            rows, first = np.arange(first, first + len(batch)), first + len(batch)
+            stored = map(_periods_as_dates, batch.columns, (kinds.get(name, "") for name in schema.names))
+            yield [*stored, *(arrow.from_numpy(one["start"] + one["step"] * rows) for one in counters)]
+
+    table = _arrow_table(source, [*schema.names, *(str(one["name"]) for one in counters)], columns, first_row)
+    indices = [name for at, name in enumerate(table.names) if at >= len(schema) or schema.names[at] in index]
+    return replace(table, aside=dict.fromkeys(indices, "the index"))
+
+
+def _periods_as_dates(cells: Array, kind: str) -> Array:
+    """pandas stores a period as a count since 1970. It becomes the time at which it starts."""
+    if not kind.startswith("period["):
+        return cells
+    import pandas as pd
+
+    stored: Array = getattr(cells, "storage", cells)
+    counts = stored.fill_null(np.iinfo(np.int64).min).to_numpy()
+    starts = pd.PeriodIndex.from_ordinals(counts, freq=kind[len("period[") : -1]).to_timestamp()
+    return pa.array(starts.astype(str).where(starts.notna()), pa.string(), from_pandas=True)
 
 
 def in_memory(name: str, data: Any, reading: Reading) -> Table:
@@ -115,17 +153,27 @@ def in_memory(name: str, data: Any, reading: Reading) -> Table:
         levels = [level for level in frame.index.names if level and level in (reading.id, reading.time)]
         frame = frame.reset_index([level for level in levels if level not in frame.columns]) if levels else frame
         header, columns = list(map(str, frame.columns)), [column.array for _, column in frame.items()]
+    elif isinstance(data, pa.Table):
+        return _from_batches(name, data.schema, data.to_batches, first_row=0)
     elif hasattr(data, "__arrow_c_stream__"):
         header, columns = _arrow_columns(data)
+    elif isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype.names:
+        header, columns = list(data.dtype.names), [data[field] for field in data.dtype.names]
     else:
         columns = list(_matrix(name, data).T)
         header = [""] * len(columns)
+    return column_table(name, header, columns, reading, first_row=0)
+
+
+def column_table(source: str, header: list[str], columns: list[Any], reading: Reading, first_row: int = 1) -> Table:
+    """For whole columns in memory."""
 
     def batches(size: int) -> Iterator[list[Array]]:
         for first in range(0, len(columns[0]), size):
             yield [_to_arrow(column[first : first + size], reading) for column in columns]
 
-    return arrow_table(name, header, batches, first_row=0)
+    table = _arrow_table(source, header, batches, first_row)
+    return replace(table, nameless=frozenset() if any(header) else frozenset(table.names))
 
 
 def _arrow_columns(data: Any) -> tuple[list[str], list[Array]]:
@@ -153,7 +201,7 @@ def _to_arrow(values: Any, reading: Reading) -> Array:
         values = values.astype(float if values.dtype.kind == "f" else values.dtype.newbyteorder("="), copy=False)
         return arrow.without(arrow.from_numpy(values), np.isnan(values))
     try:
-        cells = values if isinstance(values, pa.ChunkedArray) else pa.array(values, from_pandas=True)
+        cells = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError):  # of mixed types
         words = [spelled(cell) if cell is None or isinstance(cell, float) else str(cell) for cell in values]
         return _column(words, reading, as_typed=False)

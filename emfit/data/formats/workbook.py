@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 import zipfile
+from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,6 @@ from emfit.data.formats.header import HEAD_ROWS, Row, find_heading
 from emfit.data.formats.text import File
 from emfit.data.formats.typed import Numeral, cell_blocks, spelled
 from emfit.data.options import Reading
-from emfit.data.spelling import Missing
 from emfit.errors import EmfitError, suggestion
 
 _ROWS_OF_DATA = 20  # a shorter sheet may be a cover or a page of notes, so it gives way to a longer one
@@ -23,6 +23,17 @@ _ROWS_OF_DATA = 20  # a shorter sheet may be a cover or a page of notes, so it g
 class _Sheet:
     name: str
     rows: dict[int, list[Any]]  # by number from 1; only those that show something
+    merged: list[tuple[int, int, int]]  # the first and last rows of each merged cell, and its column from 0
+
+    def unmerge(self, first_line: int) -> None:
+        """A cell that is merged over several rows of data belongs to each."""
+        lines = list(self.rows)
+        for top, bottom, at in self.merged:
+            if top >= first_line and (value := self.cells(top, [at])[0]) not in ("", None):
+                for line in lines[bisect(lines, top) : bisect(lines, bottom)]:
+                    row = self.rows[line]
+                    row += [""] * (at + 1 - len(row))
+                    row[at] = value
 
     def cells(self, line: int, columns: range | list[int]) -> list[Any]:
         row = self.rows.get(line, ())
@@ -32,10 +43,11 @@ class _Sheet:
 def workbook(file: File, reading: Reading) -> Table:
     sheet, others = _chosen_sheet(file, reading.sheet)
     source = f"{file.name}, sheet {quoted(sheet.name)}"
-    lines = list(sheet.rows)[: HEAD_ROWS + (reading.header or 0)]
+    lines = list(sheet.rows)[: HEAD_ROWS + (reading.first_row or reading.header or 0)]
     every = range(max(at + 1 for line in lines for at, cell in enumerate(sheet.rows[line]) if _shows(cell)))
     head = [Row(line, line, [spelled(cell).strip() for cell in sheet.cells(line, every)]) for line in lines]
-    heading = find_heading(source, head, reading.header, Missing(reading.na))
+    heading = find_heading(source, head, reading)
+    sheet.unmerge(heading.first_line)
     header, body = heading.header or [""] * len(every), range(heading.first_line, max(sheet.rows) + 1)
     filled = [row for line, row in sheet.rows.items() if line in body]
     used = [at for at in every if header[at] or any(_shows(row[at]) for row in filled if at < len(row))]
@@ -71,7 +83,7 @@ def _chosen_sheet(file: File, wanted: str | None) -> tuple[_Sheet, list[str]]:
             choices = choices or [name for number, name in enumerate(names, 1) if str(number) == str(wanted)]
             if not choices:
                 raise EmfitError(f"{file.name} has no sheet {wanted!r}. {suggestion(str(wanted), names)}")
-        longest = _Sheet("", {})
+        longest = _Sheet("", {}, [])
         for sheet in _streamed(content, choices) if _needs_streaming(content) else _loaded(book, choices):
             longest = max(longest, sheet, key=lambda sheet: len(sheet.rows))
             if len(longest.rows) >= _ROWS_OF_DATA:
@@ -82,13 +94,17 @@ def _chosen_sheet(file: File, wanted: str | None) -> tuple[_Sheet, list[str]]:
 
 
 def _loaded(book: Any, names: list[str]) -> Iterator[_Sheet]:
-    from python_calamine import CellError
+    from python_calamine import CellError, MergedCellsNotSupported
 
     for name in names:
-        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        try:
+            merged = [(top + 1, bottom + 1, at) for (top, at), (bottom, _) in sheet.merged_cell_ranges]
+        except MergedCellsNotSupported:  # in .ods
+            merged = []
         grid = sheet.to_python(skip_empty_area=False, preserve_errors=True)
         rows = ([cell.value if type(cell) is CellError else cell for cell in row] for row in grid)
-        yield _Sheet(name, {line: row for line, row in enumerate(rows, 1) if any(map(_shows, row))})
+        yield _Sheet(name, {line: row for line, row in enumerate(rows, 1) if any(map(_shows, row))}, merged)
 
 
 def _needs_streaming(content: bytes) -> bool:
@@ -122,7 +138,9 @@ def _streamed(content: bytes, names: list[str]) -> Iterator[_Sheet]:
         with warnings.catch_warnings(action="ignore"):
             grid = ((line, list(map(_shown, row))) for line, row in enumerate(sheet.iter_rows(), 1) if row)
             rows = {line: row for line, row in grid if any(map(_shows, row))}
-        yield _Sheet(sheet.title, rows)
+        with sheet._get_source() as source:  # a sheet that is streamed does not offer them
+            spans = re.findall(rb'mergeCell ref="([A-Z]+)([0-9]+):[A-Z]+([0-9]+)"', source.read())
+        yield _Sheet(sheet.title, rows, [(int(top), int(end), _column_number(at) - 1) for at, top, end in spans])
 
 
 def _shown(cell: Any) -> object:

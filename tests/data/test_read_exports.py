@@ -1,0 +1,172 @@
+"""Files as instruments, websites and statistics packages export them."""
+
+import gzip
+import io
+import subprocess
+import sys
+
+import flowio
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyreadstat
+import pytest
+
+from emfit.data import Wanted
+
+COLUMNS = {"length": [3.5, 1.75, 3.25, 2.25, 4.5, 2.875], "wait": [79, 54, 74, 62, 85, 55]}
+FRAME = pd.DataFrame(COLUMNS)
+BODY = FRAME.to_csv(index=False, header=False)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "length,wait\nmin,min\n",
+        "length,wait\nmetres,seconds\n",
+        "length,wait\n(m),[s]\n",
+        "length,wait\nmm,\n",
+        "length,wait\n,%\n",
+        "length,wait\n#m,s\n",
+        "#length,wait\n#m,s\n",
+        "Geyser, August\nlength,wait\nm/s,°C\n-----,----\n",
+        'length,wait\nHow long was it?,"And then, how long?"\n"{""Id"":1}","{""Id"":2}"\n',
+    ],
+)
+def test_rows_that_describe_the_columns_are_skipped_and_named(read, head):
+    result = read(head + BODY)
+    assert result.columns == COLUMNS
+    assert "under the header" in result.prepared.account.notes[0]
+
+
+def test_a_title_in_two_cells_is_no_header(read):
+    assert read("Old Faithful,August\nlength,wait\n" + BODY).columns == COLUMNS
+
+
+def test_the_index_of_a_frame_with_two_rows_of_names(read):
+    frame = pd.DataFrame({("Close", "ACME"): COLUMNS["length"]}, pd.date_range("2024-01-01", periods=6, name="Date"))
+    text = frame.rename_axis(columns=["Price", "Ticker"])[::-1].to_csv()
+    assert read(text, "hmm", time="Date").columns == {"Close": COLUMNS["length"]}
+
+
+def test_questions_are_no_answers_but_rare_answers_are(read):
+    answers = "yes,often\nno,never\nno,often\n" * 20
+    assert len(read("Q1,Q2\nDo you?,How often?\n" + answers, "mix").columns["Q1"]) == 60
+    assert len(read("Q1,Q2\neh,daily\n" + answers, "mix").columns["Q1"]) == 61
+    assert len(read("Q1,Q2\nDo you?,How often?\n" + answers, "mix", first_row=2).columns["Q1"]) == 61
+
+
+def test_the_first_row_can_be_given(read, refusal):
+    assert read("length,wait\n1,1\n" + BODY, first_row=3).columns == COLUMNS
+    assert read("9,9\n" * 300 + BODY, first_row=301).columns["x2"] == COLUMNS["wait"]
+    assert read("a b\nx y x\n", "hmm", first_row=2, layout="lines").columns == {"x1": ["x", "y", "x"]}
+    assert "Check --first-row" in refusal(BODY, first_row=9)
+
+
+@pytest.mark.parametrize("form", ["General", "0%"])
+def test_a_merged_cell_belongs_to_each_of_its_rows(read, form):
+    book = openpyxl.Workbook()
+    for row in [["who", "v"], [None, "mm"], ["a", 1.5], [None, 2.5], [None, 7], ["b", 0.5], [None, 4]]:
+        book.active.append(row)
+    for cells in "A1:A2", "A3:A5", "A6:A7":
+        book.active.merge_cells(cells)
+    book.active["D1"].number_format = form
+    book.save(buffer := io.BytesIO())
+    result = read(buffer.getvalue(), "hmm", id="who")
+    assert (result.lengths(), result.columns) == ([3, 2], {"v": [1.5, 2.5, 7, 0.5, 4]})
+
+
+def _fcs(path):
+    with path.open("wb") as file:
+        flowio.create_fcs(file, FRAME.assign(Time=[0.5, 1, 3, 4, 7, 9]).values.ravel().tolist(), [*COLUMNS, "Time"])
+
+
+def _npy(path):
+    with path.open("wb") as file:
+        np.save(file, FRAME.to_records(index=False))
+
+
+WRITERS = {
+    "stata": lambda path: FRAME.to_stata(path, write_index=False),
+    "newer stata": lambda path: FRAME.to_stata(path, write_index=False, version=118),
+    "spss": lambda path: pyreadstat.write_sav(FRAME, str(path)),
+    "compressed spss": lambda path: pyreadstat.write_sav(FRAME, str(path), compress=True),
+    "sas": lambda path: pyreadstat.write_xport(FRAME, str(path)),
+    "feather": FRAME.to_feather,
+    "npy": _npy,
+    "fcs": _fcs,
+    "arff": lambda path: path.write_text(
+        "% 1,2\n% 3,4\n@RELATION r\n@attribute\t'length'\tinteger\n@attribute wait real [0,99]\n@data\n% 5,6\n" + BODY
+    ),
+}
+
+
+@pytest.mark.parametrize("form", WRITERS)
+def test_a_format_is_told_by_its_signature_and_damage_is_named(read, refusal, tmp_path, form):
+    WRITERS[form](path := tmp_path / "data")
+    content = path.read_bytes()
+    assert read(content).columns == read(gzip.compress(content)).columns == COLUMNS
+    for size in 70, len(content) - 44:
+        assert "damaged or cut short" in refusal(content[:size])
+
+
+def test_value_labels_and_declared_missing_codes(read, tmp_path):
+    frame = pd.DataFrame({"sex": [1, 2, 2, 9], "scale": [1, 4, 7, 1], "age": [30.5, 99, 41, 27]})
+    labels = {"sex": {1: "male", 2: "female", 9: "refused"}, "scale": {1: "low", 7: "high"}}
+    path = tmp_path / "survey.sav"
+    pyreadstat.write_sav(frame, str(path), variable_value_labels=labels, missing_ranges={"sex": [9], "age": [99]})
+    result = read([path], "mix")
+    assert result.columns == {
+        "sex": ["male", "female", "female", None],
+        "scale": [*"1471"],
+        "age": [30.5, None, 41, 27],
+    }
+    assert "'scale' has 1 for 'low'" in result.prepared.account.notes[0]
+    assert read([path], columns=(Wanted("sex", "number"),)).columns == {"sex": [1, 2, 2, None]}
+    assert read([path], "mix", na=("1",)).columns["sex"] == [None, "female", "female", None]
+
+
+def test_arff_types_and_sparse_rows(read):
+    text = "@relation r\n@attribute v numeric\n@attribute class {0,1}\n@attribute d date 'yyyy-MM-dd'\n@data\n"
+    text += "1.5,1,2024-01-01\n?,0,2024-01-02\n{1 1,2 2024-01-03}\n"
+    assert read(text).columns == {"v": [1.5, None, 0]}
+    assert read(text, "mix").columns["class"] == ["1", "0", "1"]
+
+
+def test_what_is_refused_by_name(refusal, tmp_path):
+    np.save(buffer := io.BytesIO(), np.array([{}, 1.5], object))
+    assert "pickled" in refusal(buffer.getvalue())
+    assert "FASTQ" in refusal("@r1\nACGT\n+\nIIFF\n" * 3, "hmm")
+    (tmp_path / "_delta_log").mkdir()
+    FRAME.to_parquet(tmp_path / "part.parquet")
+    assert "Delta" in refusal([tmp_path])
+
+
+def test_an_index_is_no_measurement_and_periods_are_dates(read):
+    indexed = FRAME.set_index(pd.Index([3.5, 1.25, 9, 4, 2, 7], name="depth"))
+    assert read(indexed.to_parquet()).columns == read([pa.table(indexed)]).columns == COLUMNS
+    years = FRAME[::-1].set_index(pd.RangeIndex(2005, 1999, -1, name="year"))
+    assert read(years.to_parquet(), "hmm", kind="number", time="year").columns == COLUMNS
+    monthly = FRAME.assign(month=pd.period_range("2023-11", periods=6, freq="M"))
+    assert read(monthly.to_parquet()).columns == COLUMNS
+    result = read(monthly[::-1].to_parquet(), "hmm", kind="number", time="month")
+    assert (result.columns, result.typed[0]["month"]) == (COLUMNS, "2024-04-01")
+
+
+def test_partition_folders_are_columns(read, tmp_path):
+    FRAME.assign(site=[*"aaaa", "b/c", "b/c"]).to_parquet(tmp_path / "run=1", partition_cols=["site"])
+    result = read([tmp_path / "run=1"], "hmm", id="site")
+    assert (list(result.prepared.sequence_names), list(result.typed[0])) == (["a", "b/c"], [*COLUMNS, "site"])
+
+
+def test_a_text_file_imports_no_other_formats_library(tmp_path):
+    FRAME.to_csv(tmp_path / "t.csv")
+    script = "import sys, emfit; emfit.gmm('t.csv', 1); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
+    assert {"pyreadstat", "flowio", "arff", "openpyxl", "python_calamine", "chardet"}.isdisjoint(modules)
+
+
+def test_records_of_fasta_get_distinct_names(read):
+    result = read(">\nAC\n>a\nGT\n>a\nAC\n>a_2\nGG\n", "hmm")
+    assert list(result.prepared.sequence_names) == ["0", "a", "a_2", "a_2_2"]
