@@ -22,7 +22,7 @@ class Case:
             values = np.ascontiguousarray(self.x[first : first + step].T, dtype=float)
             weights = None if self.weights is None else self.weights[first : first + step]
             starts = np.zeros(int(first == 0), dtype=np.int64)
-            self.chunks.append(Chunk(self.model.columns, values, weights, starts=starts, offset=first).merged())
+            self.chunks.append(Chunk(self.model.variables, values, weights, starts=starts, offset=first).merged())
 
     def iterate(self):
         """One E-step and one M-step."""
@@ -58,3 +58,18 @@ def chain(n, k, family="categorical"):
         x, block = _gaussians(states, k, 1, "full", rng)
     document = {"model": "hmm", "k": k, "start": start.tolist(), "transitions": transitions.tolist()}
     return Case(x, document | {"emissions": [block]})
+
+
+def regressions(n, terms, k, family="gaussian"):
+    """Beside the intercept, there are `terms` covariates."""
+    rng, names = np.random.default_rng(0), [f"x{j + 1}" for j in range(terms)]
+    x, coefficients = rng.standard_normal((n, terms)), rng.normal(0, 0.5, (k, 1 + terms))
+    own = coefficients[rng.integers(k, size=n)]
+    predictor = own[:, 0] + (own[:, 1:] * x).sum(axis=1)
+    block = {"family": family, "columns": ["y"], "terms": ["intercept", *names]}
+    if family == "gaussian":
+        y = rng.normal(predictor)
+        block |= {"coefficients": coefficients[:, None].tolist(), "covariances": [[[1.0]]] * k}
+    else:
+        y, block = rng.poisson(np.exp(predictor)), block | {"coefficients": coefficients.tolist()}
+    return Case(np.c_[y, x], {"model": "mixture", "k": k, "weights": [1 / k] * k, "emissions": [block]})

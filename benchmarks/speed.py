@@ -172,7 +172,28 @@ def share_of_peak():
         yield row("Viterbi", chain_name(n, k), 2 * k * k, n, lambda arguments=arguments: list(viterbi(*arguments)))
 
 
-TABLES = [mixtures, chains, other_paths, commands.whole_commands, commands.first_runs, growth, share_of_peak]
+def regressions():
+    yield "k=3", "rows", "ms", "times a Gaussian mixture on 6 columns", "working memory, MB"
+    for family, n in ("gaussian", 10**6), ("gaussian", 4 * 10**6), ("poisson", 10**6):
+        case, plain = cases.regressions(n, 5, 3, family), cases.mixture(n, 6, 3)
+        ours, theirs = in_turns((case.iterate, 1), (plain.iterate, 1))
+        tracemalloc.start()
+        case.iterate()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        yield f"{family} on 5 terms", f"{n:,}", f"{ours * 1e3:.1f}", f"{ours / theirs:.2f}", f"{peak / 1e6:.1f}"
+
+
+TABLES = [
+    mixtures,
+    chains,
+    other_paths,
+    regressions,
+    commands.whole_commands,
+    commands.first_runs,
+    growth,
+    share_of_peak,
+]
 
 if __name__ == "__main__":
     for table in TABLES:

@@ -264,7 +264,7 @@ def test_the_survey_gives_the_planted_odds(recipes):
         np.array(each["membership"]["coefficients"][1]) for each in (model, model["fit"]["standard_errors"])
     )
     assert model["membership"]["terms"] == ["intercept", "age", "sex=male"]
-    assert (np.abs(found - [-3.3, 0.06, 0.8]) < 3 * errors).all()
+    assert (np.abs(found - [3.3, -0.06, -0.8]) < 3 * errors).all()  # class 0, the larger, agrees
 
 
 def test_growth_curves_give_each_chick_its_class(recipes):
