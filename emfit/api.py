@@ -41,7 +41,7 @@ class Fit(Fitted):
         return cls(**{each.name: getattr(fitted, each.name) for each in fields(Fitted)})
 
     def __repr__(self) -> str:
-        blocks = "; ".join(f"{block.base.name}: {', '.join(block.columns)}" for block in self.model.blocks)
+        blocks = "; ".join(f"{block.title}: {', '.join(block.columns)}" for block in self.model.blocks)
         facts = [f"k={self.k}", blocks if len(blocks) < 100 else f"{len(self.columns)} columns"]
         facts += [f"{name}={self.report[name]:.2f}" for name in ("log_likelihood", "bic") if name in self.report]
         facts += [f"warning: {code}" for code in dict.fromkeys(notice.code for notice in self.warnings)]

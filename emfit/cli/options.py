@@ -223,7 +223,8 @@ _GROUPS = {
         "criterion": _value("NAME", "What chooses among several k: bic (default), aic, sabic or icl."),
         "family": _value(
             "[COLS=]NAME",
-            f"The family of all columns, or of those named. Repeatable. One of {', '.join(NAMES)}.",
+            f"The family of all columns, or of those named. Repeatable. One of {', '.join(NAMES)};"
+            " or zi-NAME for many exact zeros.",
             multiple=True,
         ),
         "covariance": _value(

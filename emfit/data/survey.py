@@ -143,15 +143,20 @@ def _outside(block: Family, chunk: Chunk) -> Cell | None:
 
 
 def _unsupported(block: Family, cell: Cell, data: Dataset, places: Places, transformed: bool) -> EmfitError:
+    def suits(family: type[Family]) -> bool:
+        return not any(each_chunk(data, partial(_outside, family.template((cell.column,)))))
+
     plain = [family for family in map(family_named, NAMES) if family.joint or not family.setting_names()]
-    suited = [f.name for f in plain if not any(each_chunk(data, partial(_outside, f.template((cell.column,)))))]
+    suited = [family.name for family in plain if suits(family)]
     typed = places.cell(cell.position, cell.column)
     changed = transformed and value_of(typed.strip()) != cell.value
     becomes = f" becomes {cell.value:.6g} under the transform, which" * changed
     # An exact 0 is an amount. Taking it for missing would bias every estimate upwards.
     missing = " If it stands for a missing value, give it to --na." * (cell.value != 0 and not changed)
+    advice = f"The families that suit the column are {', '.join(suited)}."
+    if cell.value == 0 and not block.has_atoms and suits(family_named(f"zi-{block.title}")):
+        advice = f"For amounts with exact zeros, use zi-{block.title} in its place."
     return EmfitError(
         f"{places.locate(cell.position)}: {typed} in column {cell.column!r}{becomes} does not fit the"
-        f" {block.base.name} family, which takes {block.base.support}.{missing}"
-        f" The families that suit the column are {', '.join(suited)}."
+        f" {block.title} family, which takes {block.base.support}.{missing} {advice}"
     )

@@ -26,6 +26,14 @@ def check_magnitudes(survey: Survey, data: Dataset, places: Places) -> None:
             raise _too_large(column, data, places)
 
 
+def check_zeros(outline: Model, survey: Survey) -> None:
+    for block in outline.blocks:
+        if "zeros" in block.declared() and not survey.box[block.columns[0]].any():
+            raise EmfitError(
+                f"All of column {block.columns[0]!r} is 0, so {block.title} has no other values to fit. Leave it out."
+            )
+
+
 def _too_large(column: str, data: Dataset, places: Places) -> EmfitError:
     found = each_chunk(data, lambda c: first_flagged(c, [column], np.abs(c.cells((column,)).values) > MAX_MAGNITUDE))
     position = next(filter(None, found)).position

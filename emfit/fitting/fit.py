@@ -102,6 +102,7 @@ class Fitting:
         self.data = data = Local(read.chunks) if isinstance(read, Prepared) else cast(Dataset, read)
         self.survey = Survey.of(self.outline, data, read, bool(spec.reading.transform))
         checks.check_magnitudes(self.survey, data, read)
+        checks.check_zeros(self.outline, self.survey)
         self.search = Search(Sampler(data, self.outline.latent.unit, spec.seed), spec.stepping, progress)
         self.sample = self.search.sampler.sample()
         if not isinstance(spec.init, Fitted):

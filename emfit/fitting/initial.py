@@ -33,8 +33,8 @@ def with_noise(model: Model, survey: Survey) -> Model:
         return model
     if model.latent.given:
         raise UsageError("--noise cannot go with a model whose weights depend on covariates. Drop it.")
-    if counted := [block.base for block in model.blocks if block.base.discrete]:
-        raise UsageError(f"--noise is a uniform density, which does not suit the {counted[0].name} family.")
+    if counted := [block.title for block in model.blocks if block.has_atoms]:
+        raise UsageError(f"--noise is a uniform density, which does not suit the {counted[0]} family.")
     box = np.array([survey.box[name] for name in model.columns])
     with np.errstate(all="ignore"):
         density = float(np.exp(-np.log(np.ptp(box, axis=1)).sum()))
@@ -48,9 +48,13 @@ def with_noise(model: Model, survey: Survey) -> Model:
 
 def three_coins(template: Model, numbers: tuple[float, ...]) -> Model:
     """The start π, p, q."""
-    if len(numbers) != 3 or not all(0 <= number <= 1 for number in numbers) or len(template.blocks) > 1:
+    if (
+        len(numbers) != 3
+        or not all(0 <= number <= 1 for number in numbers)
+        or [block.title for block in template.blocks] != ["binomial"]
+    ):
         raise UsageError(
-            "--init takes a model file, or for one column of coins three probabilities π,p,q such as 0.4,0.6,0.7."
+            "--init takes a model file, or for one binomial column three probabilities π,p,q such as 0.4,0.6,0.7."
         )
     pi, *coins = numbers
     model = template.resized(2)

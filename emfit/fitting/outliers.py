@@ -55,7 +55,7 @@ def _if_real(model: Model, wild: Wild, spec: Specification) -> str:
     ways = []
     if heavier := _HEAVIER.get(family):
         ways.append(f"the {heavier} family{' in `emfit mix`' * ('family' in refuses)}")
-    if "noise" not in refuses and not any(block.base.discrete for block in model.blocks):
+    if "noise" not in refuses and not any(block.has_atoms for block in model.blocks):
         ways.append("--noise")
     return f"; if it is real, try {', or '.join(ways)}" * bool(ways)
 

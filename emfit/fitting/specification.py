@@ -46,6 +46,9 @@ class Task:
     default_k: int | None = None
     chooses: bool = True  # whether more than k may be chosen; the estimators keep the textbook model
 
+    def fits(self, family: type[Family]) -> bool:
+        return "trials" in family.setting_names() if self.tosses else self.family in (None, family.name)
+
 
 _MIXTURE = Mixture(weights=np.ones(1))
 _MARKOV = Markov(start=np.ones(1), transitions=np.ones((1, 1)))
@@ -60,7 +63,7 @@ TASKS = {
             "coin",
             _MIXTURE,
             "numbers",
-            ("family", "covariance", "noise", "transform", "time", "formula", "lags"),
+            ("covariance", "noise", "transform", "time", "formula", "lags"),
             family="binomial",
             tosses=True,
             default_k=2,
@@ -150,6 +153,10 @@ class Specification:
                 isinstance(self.init, tuple) and not self.task.tosses,
                 "--init takes a model file here. Three numbers are a start for `emfit coin`.",
             ),
+            (
+                not all(self.task.fits(each) for each in (self.default_family, *self.named.values()) if each),
+                "`emfit coin` takes the binomial and betabinomial families, and their zi- forms. Use `emfit mix`.",
+            ),
             (len(bare) > 1, "Only one --family can go without columns. Write the others as COL=NAME."),
             (
                 bare and self.named and not {None, self.default_family} & set(self.named.values()),
@@ -219,28 +226,37 @@ class Specification:
         """The columns asked for by name, each with any family of its own."""
         named: dict[str, type[Family] | None] = dict.fromkeys([*self.responses, *self.columns])
         pairs = [text.rpartition("=")[::2] for text in self.family]
-        for columns, family in pairs + [(f'"{self.successes}"', "binomial")] * bool(self.successes):
+        for columns, family in pairs:
             for column in names(columns):
                 if named.get(column) not in (None, family_named(family)):
                     raise UsageError(f"The column {column!r} is given two families.")
                 named[column] = family_named(family)
+        if self.successes:
+            own = named.get(self.successes)
+            if own and not TASKS["coin"].fits(own):
+                raise UsageError(f"The column {self.successes!r} is given two families.")
+            if not (own or (self.default_family and TASKS["coin"].fits(self.default_family))):
+                own = family_named("binomial")
+            named[self.successes] = own
         return {name: family for name, family in named.items() if name != self.trials}
 
     def _check_init(self, model: Model) -> None:
         """The start decides k, the columns and the families. Options may repeat what it says, but not contradict it."""
         task, default, bases = self.task, self.default_family, [block.base for block in model.blocks]
-        families = {column: type(family) for family in bases for column in family.columns}
+        families = {column: family_named(block.title) for block in model.blocks for column in block.columns}
         if model.latent.name != task.latent.name:
             raise EmfitError(f"The --init model is a {model.latent.title}, which `emfit {task.name}` does not fit.")
-        if task.family and set(families.values()) != {default}:
+        if task.family and not all(map(task.fits, families.values())):
             raise EmfitError(
                 f"`emfit {task.name}` fits only the {task.family} family. For this --init, use `emfit mix`."
             )
-        asked = {column: family or default or families.get(column) for column, family in self.named.items()}
+        asked = {
+            column: family or (self.family and default) or families.get(column) for column, family in self.named.items()
+        }
         contradictions = {
             "--columns or --family": any(families.get(column, 0) is not family for column, family in asked.items())
             or (self.columns and set(families) - set(asked))
-            or (default and default not in families.values()),
+            or (default and self.family and default not in families.values()),
             "--exclude": set(self.exclude) & set(model.variables),
             "--trials": self.trials and not any(self.trials in (getattr(f, "trials", None), *f.given) for f in bases),
             "--covariance": self.covariance and not any("covariance" in f.setting_names() for f in bases),
@@ -316,7 +332,7 @@ def with_terms(family: Family, terms: Terms | None, lags: int, symbols: Levels) 
     """A plain family's template, as a regression on any terms and on its own earlier values."""
     if terms is None and not lags:
         return family
-    terms = (terms or Terms()).with_lags(family.columns, lags, counts=family.discrete and not family.symbolic)
+    terms = (terms or Terms()).with_lags(family.columns, lags, counts=family.base.discrete and not family.base.symbolic)
     of_lags = {each.source: symbols[each.column] for each in terms.factors if each.column in symbols}
     return regression(family, Design.of(terms, of_lags))
 

@@ -18,7 +18,7 @@ def families(spec: Specification, model: Model, counts: Sequence[str]) -> list[s
         return []
     columns: dict[str, list[str]] = {}
     for block in model.blocks:
-        columns.setdefault(block.base.name, []).extend(block.columns)
+        columns.setdefault(block.title, []).extend(block.columns)
     lines = [f"Family {family}: {', '.join(group)}." for family, group in columns.items()]
     guessed = [name for name in model.columns if not spec.named.get(name)]
     suspects = [name for name in guessed if name in counts]

@@ -1,6 +1,6 @@
 """The cells that one family models, and where they are missing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -52,6 +52,15 @@ class Cells:
         vars(located).pop("observed", None)
         return located
 
+    def rows(self, which: Ints | Bools | slice) -> "Cells":
+        arrays = self.values, self.given, self.design, self.predictor
+        kept: list[Any] = [None if array is None else array[..., which] for array in arrays]
+        return Cells(*kept)
+
+    def without(self, flagged: Bools) -> "Cells":
+        """With some cells as missing."""
+        return replace(self, values=np.where(flagged, np.nan, self.values))
+
     @cached_property
     def missing(self) -> Bools | None:
         """None when nothing is."""
@@ -74,9 +83,7 @@ class Cells:
     @cached_property
     def observed(self) -> "Cells":
         """Without the blank rows."""
-        arrays = self.values, self.given, self.design, self.predictor
-        kept: list[Any] = [None if array is None else array[..., self.seen] for array in arrays]
-        return Cells(*kept)
+        return self.rows(self.seen)
 
     @cached_property
     def whole_rows(self) -> Floats | None:

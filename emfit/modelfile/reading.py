@@ -18,6 +18,7 @@ from emfit.limits import MAX_COMPONENTS, MAX_TERMS
 from emfit.model.families import NAMES, family_named
 from emfit.model.families.base.family import Family
 from emfit.model.families.base.regression import regression
+from emfit.model.families.base.zeros import ZeroInflated
 from emfit.model.latent.base import Latent, Uniform
 from emfit.model.latent.markov import Markov
 from emfit.model.latent.mixture import Concomitant, Membership, Mixture
@@ -167,6 +168,8 @@ def _block(node: Node, k: int) -> Family:
         if family.location is None:
             node["terms"].refuse(f"does not apply to the {family.name} family. Remove it")
         block = regression(block, _design(node, block))
+    if "zeros" in node:
+        block = ZeroInflated(columns=block.columns, family=block, zeros=np.ones(k))
     block = _filled(node, block)
     if problem := block.problem():
         raise EmfitError(f"{node.file}: {node.path}.{problem.removesuffix('.')}{'.' * (not problem.endswith('?'))}")
@@ -261,7 +264,7 @@ def _check_columns(node: Node, model: Model) -> None:
 def _check_noise(root: Node, model: Model) -> None:
     if not (noise := model.latent.noise):
         return
-    if counted := [block.base.name for block in model.blocks if block.base.discrete]:
+    if counted := [block.title for block in model.blocks if block.has_atoms]:
         root["noise"].refuse(f"is a uniform density, which does not suit the {counted[0]} family. Remove it")
     if noise.box is not None and len(noise.box) != len(model.columns):
         root["noise"]["box"].refuse(f"must hold one pair for each of the {len(model.columns)} columns")

@@ -8,9 +8,8 @@ import numpy as np
 
 from emfit.arrays import Floats, Ints, ratio, softmax
 from emfit.model.chunks import UNLABELLED, Chunk
-from emfit.model.families.base.family import Family
 from emfit.model.model import Model, stack
-from emfit.search.tuning import NEWTON_STEPS, SOFTNESS
+from emfit.search.tuning import SOFTNESS
 
 
 class Space:
@@ -111,15 +110,9 @@ def models_from(template: Model, space: Space, tables: Sequence[Floats], rng: np
         hard = np.where(chunk.labels == UNLABELLED, hard * trust, chunk.labels == np.arange(k)[:, None])
     soft = (1 - SOFTNESS) * hard + SOFTNESS * hard.mean(axis=1, keepdims=True) / k
     batch = stack([template] * len(hard))
-    blocks = tuple(_m_step(block, chunk, soft if block.base.discrete else hard) for block in batch.blocks)
+    blocks = tuple(b.started(b.cells(chunk), (soft if b.base.discrete else hard) * chunk.counts) for b in batch.blocks)
     started = Model(batch.latent.seeded(soft, chunk, rng), blocks)
     return [started.member(i) for i in range(len(hard))]
-
-
-def _m_step(block: Family, chunk: Chunk, guesses: Floats) -> Family:
-    for _ in range(1 if block.exact else NEWTON_STEPS):
-        block = block.maximize(block.statistics(block.cells(chunk), guesses * chunk.counts))
-    return block
 
 
 def _table(groups: Ints, k: int) -> Floats:

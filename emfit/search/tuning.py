@@ -11,7 +11,6 @@ GUESS_CELLS = 1 << 19  # in the guesses that are held at once, which bounds thei
 
 # Starts
 SOFTNESS = 0.05  # a discrete family must not start at a probability or rate of 0, which EM never leaves
-NEWTON_STEPS = 3  # on a guess, for a family without an exact M-step: enough to set the components apart
 LARGEST_ROUND = 32  # of restarts; progress is reported, and the best kept, between rounds
 
 # The race. A stage is a number of accelerated iterations, and the share of the entrants that runs them.

@@ -11,6 +11,7 @@ from emfit.report.explain import working
 # For each family: SciPy's distribution from the parameters in their declared order, and two components' values.
 CASES = {
     "beta": (stats.beta, [[2, 9], [8, 2]]),
+    "betabinomial": (lambda a, b: stats.betabinom(60, a, b), [[2, 12], [14, 4]]),
     "binomial": (lambda p: stats.binom(12, p), [[0.2, 0.7]]),
     "categorical": (lambda p, _: stats.bernoulli(1 - p), [[0.9, 0.2], [0.1, 0.8]]),
     "exponential": (lambda rate: stats.expon(scale=1 / rate), [[5, 0.1]]),
@@ -21,6 +22,7 @@ CASES = {
     "poisson": (stats.poisson, [[2, 9]]),
     "t": (lambda mean, scale, df: stats.t(df, mean, np.sqrt(scale)), [[0, 12], [1, 2], [3, 3]]),
     "vonmises": (lambda mean, kappa: stats.vonmises(kappa, mean), [[0.3, np.pi], [4, 8]]),
+    "weibull": (lambda shape, scale: stats.weibull_min(shape, scale=scale), [[1.5, 6], [1, 9]]),
 }
 NUMERIC = [name for name in NAMES if name != "categorical"]  # one column of symbols identifies no mixture
 
@@ -29,7 +31,7 @@ def fitted(fit, family, **options):
     distribution, values = CASES[family]
     states = np.cumsum(np.random.default_rng(0).random(400) < 0.1) % 2
     x = distribution(*np.array(values)[:, states]).rvs(random_state=1)
-    return x, fit(x, 2, family=family, trials=12 if family == "binomial" else None, **options)
+    return x, fit(x, 2, family=family, trials={"binomial": 12, "betabinomial": 60}.get(family), **options)
 
 
 def flat(document, names):

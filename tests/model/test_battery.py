@@ -37,6 +37,7 @@ MEANS = [[0, 1, -1], [4, 5, 2]]
 # Each family's settings, its true parameters, and SciPy's distribution for one component's parameters.
 FAMILIES = {
     "beta": ({}, {"alphas": [0.8, 14], "betas": [6, 4]}, stats.beta),
+    "betabinomial": ({"trials": 40}, {"alphas": [2, 14], "betas": [9, 5]}, lambda a, b: stats.betabinom(40, a, b)),
     "binomial": ({"trials": 20}, {"probabilities": [0.2, 0.7]}, lambda p: stats.binom(20, p)),
     "categorical": (
         {"symbols": tuple("abcd")},
@@ -51,6 +52,7 @@ FAMILIES = {
     "poisson": ({}, {"rates": [2, 11]}, stats.poisson),
     "t": ({}, {"means": MEANS, "scales": matrices_of("VVV"), "df": [3, 5]}, stats.multivariate_t),
     "vonmises": ({}, {"means": [0.3, 3.0], "concentrations": [8, 3]}, lambda mean, kappa: stats.vonmises(kappa, mean)),
+    "weibull": ({}, {"shapes": [0.9, 5], "scales": [1, 9]}, lambda shape, scale: stats.weibull_min(shape, scale=scale)),
 }
 LATENTS = {
     "mixture": Mixture(weights=np.array([0.4, 0.6])),
@@ -270,7 +272,7 @@ def test_the_m_step_equals_direct_maximisation(case, fixed):
 
     best = optimize.minimize(lambda x: loss(at(x)), np.concatenate(origin, axis=None), tol=1e-6)
     estimate = block
-    for _ in range(150 if case == "t" else 1):  # the t hides a precision in each row, so its M-step is itself iterated
+    for _ in range(150 if case == "t" or not block.exact else 1):  # these M-steps only climb
         estimate = estimate.maximize(estimate.statistics(cells, shares))
     assert loss(estimate) <= best.fun + 1e-10
     for name, value in at(best.x).parameters.items():

@@ -13,13 +13,25 @@ if TYPE_CHECKING:
     from emfit.model.families.base.family import Family
 
 NAMES = tuple(module.name for module in iter_modules(__path__) if not module.ispkg)
+_INFLATED = ("zi-poisson", "zi-negbin", "zi-gamma")  # the usual ones; any family of numbers has one
 # Which a spelling checker would take for some other family, or for none.
-_OTHER_NAMES = {"normal": "gaussian", "norm": "gaussian", "student": "t", "multinomial": "categorical"}
+_OTHER_NAMES = {
+    "normal": "gaussian",
+    "norm": "gaussian",
+    "student": "t",
+    "multinomial": "categorical",
+    "zip": "zi-poisson",
+    "zinb": "zi-negbin",
+}
 
 
 def family_named(name: str) -> "type[Family]":
+    if (plain := name.lower().removeprefix("zi-")) != name.lower() and plain in NAMES and plain != "categorical":
+        from emfit.model.families.base.zeros import inflated
+
+        return inflated(family_named(plain))
     if name.lower() not in NAMES:
         meant = _OTHER_NAMES.get(name.lower().replace("_", "").replace("-", ""), name)
-        raise UsageError(f"There is no family {name!r}. {suggestion(meant, NAMES)}")
+        raise UsageError(f"There is no family {name!r}. {suggestion(meant, (*NAMES, *_INFLATED))}")
     family: type[Family] = import_module(f"{__name__}.{name.lower()}").FAMILY
     return family

@@ -13,6 +13,36 @@ from emfit.model.chunks import Chunk
 from emfit.model.parameters import Part, inner, placeholders
 from emfit.model.statistics import Sums
 
+_FIRST_STEPS = 3  # on a guess, without an exact M-step: enough to set the components apart
+
+
+class Distribution(ABC):
+    """As much of SciPy's form as is used, for a distribution that SciPy lacks."""
+
+    @abstractmethod
+    def cdf(self, x: Any) -> Floats: ...
+
+    @abstractmethod
+    def ppf(self, q: Any) -> Floats: ...
+
+    @abstractmethod
+    def mean(self) -> Floats: ...
+
+    @abstractmethod
+    def var(self) -> Floats: ...
+
+    def std(self) -> Floats:
+        return np.sqrt(self.var())
+
+    def sf(self, x: Any) -> Floats:
+        return 1 - self.cdf(x)
+
+    def isf(self, q: Any) -> Floats:
+        return self.ppf(1 - q)
+
+    def interval(self, share: float) -> tuple[Floats, Floats]:
+        return self.ppf((1 - share) / 2), self.ppf((1 + share) / 2)
+
 
 class Predictive(ABC):
     """One model's distribution of some rows under each component. An axis of rows has length 1 if all are alike."""
@@ -65,6 +95,16 @@ class Family(Part, ABC):
         return self
 
     @property
+    def title(self) -> str:
+        """As --family names it."""
+        return self.base.name
+
+    @property
+    def has_atoms(self) -> bool:
+        """Whether single values have a probability, which no density can be weighed against."""
+        return self.base.discrete or "zeros" in self.declared()
+
+    @property
     def width(self) -> int:
         """The numbers that a pass works on for each row and component."""
         return len(self.columns)
@@ -107,6 +147,13 @@ class Family(Part, ABC):
     def features(self, cells: Cells) -> Floats:
         """Coordinates × rows in which like rows lie close, for guessing starts. NaN where unknown."""
         return cells.values
+
+    def started(self, cells: Cells, guesses: Floats) -> Self:
+        """Fitted to guessed responsibilities, (..., k, rows), which include any weights."""
+        family = self
+        for _ in range(1 if self.exact else _FIRST_STEPS):
+            family = family.maximize(family.statistics(cells, guesses))
+        return family
 
     # Fitting
 
@@ -195,6 +242,14 @@ class Wrapper(Family):
     @property
     def base(self) -> Family:
         return self.family.base
+
+    @property
+    def title(self) -> str:
+        return self.family.title
+
+    @property
+    def width(self) -> int:
+        return self.family.width
 
     def problem(self) -> str | None:
         return self.family.problem()

@@ -21,8 +21,10 @@ from emfit.model.statistics import Sums
 _MOST_SLOPES = 6  # that serve as features
 
 
-def regression(family: Family, design: Design) -> "Regression":
-    """A template, from a family's template."""
+def regression(family: Family, design: Design) -> Family:
+    """A template, from a family's template. Any wrappers stay outside."""
+    if isinstance(family, Wrapper):
+        return replace(family, family=regression(family.family, design))
     if family.location is None:
         raise UsageError(
             f"The {family.name} family takes no formula and no lags, and so neither can {family.columns[0]!r}."

@@ -1,0 +1,189 @@
+"""Exact zeros beside a family: extra ones for counts, and all of them for a continuous family."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+
+from emfit.arrays import Floats, Ints, log, ratio
+from emfit.errors import Notice
+from emfit.model.cells import Cells
+from emfit.model.families.base.family import Distribution, Family, Predictive, Wrapper
+from emfit.model.parameters import PROBABILITY, Fraction, parameter
+from emfit.model.statistics import Sums
+
+_MARGIN = 0.02  # that a start keeps from 0 and 1, which EM leaves only slowly
+_NO_ROWS = 0.1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ZeroInflated(Wrapper):
+    """Which of the two gave a row is one more hidden value, so the family keeps its own M-step."""
+
+    format_version = 2
+
+    zeros: Floats = parameter(PROBABILITY)
+
+    @property
+    def title(self) -> str:
+        return f"zi-{self.family.title}"
+
+    def problem(self) -> str | None:
+        if self.base.symbolic or len(self.columns) > 1:
+            return "zeros applies to one column of numbers. Remove it"
+        return super().problem()
+
+    def _own(self, cells: Cells) -> Cells:
+        """As the family sees them. A continuous one never gives a 0, and takes each for missing."""
+        if "nonzero" not in cells.derived:
+            cells.derived["nonzero"] = None if self.base.discrete else cells.without(cells.values == 0)
+        return cells.derived["nonzero"] or cells
+
+    def _rows(self, cells: Cells) -> Ints:
+        """Those that may be one of the zeros."""
+        if "zeros" not in cells.derived:
+            cells.derived["zeros"] = np.flatnonzero(cells.values[0] == 0)
+        return np.asarray(cells.derived["zeros"])
+
+    def outside(self, cells: Cells) -> Any:
+        return self.family.outside(self._own(cells))
+
+    def guess(self, cells: Cells, weights: Floats) -> Self:
+        share = ratio(weights[self._rows(cells)].sum(keepdims=True), weights[cells.seen].sum())
+        zeros = np.clip(share / (1 + self.base.discrete), _MARGIN, 1 - _MARGIN)
+        return replace(self, family=self.family.guess(self._own(cells), weights), zeros=zeros)
+
+    def calibrated(self, cells: Cells, weights: Floats) -> Self:
+        return super().calibrated(self._own(cells), weights)
+
+    def features(self, cells: Cells) -> Floats:
+        """Whether a row is 0 is a coordinate of its own."""
+        zero = np.where(np.isnan(cells.values), np.nan, cells.values == 0)
+        return np.vstack([self.family.features(self._own(cells)), 1 - zero])
+
+    def started(self, cells: Cells, guesses: Floats) -> Self:
+        zeros = np.clip(self.maximize(self.statistics(cells, guesses)).zeros, _MARGIN, 1 - _MARGIN)
+        return replace(self, family=self.family.started(self._own(cells), guesses), zeros=zeros)
+
+    def _otherwise(self, cells: Cells) -> Floats:
+        """The log of the probability that the family is chosen, times its density."""
+        table = self.family.log_density(self._own(cells)) + log(1 - self.zeros)[..., None]
+        if not self.base.discrete:
+            table[..., self._rows(cells)] = -np.inf
+        return table
+
+    def log_density(self, cells: Cells) -> Floats:
+        table, rows = self._otherwise(cells), self._rows(cells)
+        table[..., rows] = np.logaddexp(table[..., rows], log(self.zeros)[..., None])
+        if cells.blank is not None:
+            table[..., cells.blank] = 0.0
+        return table
+
+    def _shares(self, cells: Cells) -> Floats | float:
+        """For the rows that may be one of the zeros, the probability that they are."""
+        if not self.base.discrete:
+            return 1.0
+        zeros = self.zeros[..., None]
+        return ratio(zeros, zeros + np.exp(self._otherwise(cells.rows(self._rows(cells)))))
+
+    def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
+        """The expected numbers of the zeros and of the other rows, then the family's own."""
+        rows, rest = self._rows(cells), responsibilities.copy()
+        zeros = responsibilities[..., rows] * self._shares(cells)
+        rest[..., rows] -= zeros
+        return zeros.sum(axis=-1), rest[..., cells.seen].sum(axis=-1), *self.family.statistics(self._own(cells), rest)
+
+    def maximize(self, sums: Sums) -> Self:
+        zeros = PROBABILITY.inside(ratio(sums[0], sums[0] + sums[1], self.zeros))
+        return replace(self, family=self.family.maximize(sums[2:])).updated(zeros=zeros)
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        return self.family.gradient(sums[2:]) | {"zeros": ratio(sums[0], self.zeros) - ratio(sums[1], 1 - self.zeros)}
+
+    def fractions(self, sums: Sums) -> dict[str, Fraction]:
+        return {"zeros": Fraction("expected zeros / Σ r", sums[0], sums[0] + sums[1])}
+
+    def separation(self, sums: Sums) -> list[str]:
+        return self.family.separation(sums[2:]) if sums[1].min() > _NO_ROWS else []
+
+    def luck(self, sizes: Floats, coefficients: int = 1) -> Floats:
+        """Only the other rows inform the family. A component that has none owes nothing to it."""
+        others = sizes * (1 - self.zeros)
+        return np.where((others < _NO_ROWS) & (sizes > 1), 0.0, self.family.luck(others, coefficients))
+
+    def notices(self, noun: str) -> list[Notice]:
+        return self.family.notices(noun)
+
+    @property
+    def outcomes(self) -> float:
+        return self.family.outcomes
+
+    def predictive(self, cells: Cells | None = None) -> Predictive:
+        return _OrZero(self.family.predictive(cells), self.zeros[:, None])
+
+    def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
+        filled = self.family.imputed(self._own(cells), responsibilities * (1 - self.zeros[:, None]))
+        return np.where(np.isnan(cells.values), filled, cells.values)
+
+
+@cache
+def inflated(plain: type[Family]) -> type[Family]:
+    """What a name such as zi-gamma stands for. It only makes templates."""
+
+    class Inflated(ZeroInflated):
+        name, discrete = f"zi-{plain.name}", plain.discrete
+
+        @classmethod
+        def setting_names(cls) -> list[str]:
+            return plain.setting_names()
+
+        @classmethod
+        def template(cls, columns: tuple[str, ...], k: int = 1, **settings: Any) -> Any:
+            family = plain.template(columns, k, **settings)
+            return ZeroInflated(columns=family.columns, family=family, zeros=np.ones(k))
+
+    return Inflated
+
+
+@dataclass(frozen=True)
+class _OrZero(Predictive):
+    other: Predictive
+    zeros: Floats  # (k, 1)
+
+    @property
+    def means(self) -> Floats:
+        return self.other.means * (1 - self.zeros[:, None])
+
+    def marginal(self, column: int = 0) -> Any:
+        return _WithAtom(self.other.marginal(), self.zeros)
+
+    def draw(self, components: Ints, rng: np.random.Generator) -> Floats:
+        return np.where(rng.random(len(components)) < self.zeros[components, 0], 0.0, self.other.draw(components, rng))
+
+
+@dataclass(frozen=True)
+class _WithAtom(Distribution):
+    other: Any
+    zeros: Floats
+
+    def cdf(self, x: Any) -> Floats:
+        return np.asarray(self.zeros * np.greater_equal(x, 0) + (1 - self.zeros) * self.other.cdf(x))
+
+    def pdf(self, x: Any) -> Floats:
+        """Without the zeros."""
+        return np.asarray((1 - self.zeros) * self.other.pdf(x))
+
+    def pmf(self, x: Any) -> Floats:
+        return np.asarray(self.zeros * np.equal(x, 0) + (1 - self.zeros) * self.other.pmf(x))
+
+    def ppf(self, q: Any) -> Floats:
+        negative = (1 - self.zeros) * self.other.cdf(-1e-300)
+        rest = np.clip(ratio(q - self.zeros * (q > negative), 1 - self.zeros), 0, 1)
+        return np.where((q > negative) & (q <= negative + self.zeros), 0.0, self.other.ppf(rest))
+
+    def mean(self) -> Floats:
+        return np.asarray((1 - self.zeros) * self.other.mean())
+
+    def var(self) -> Floats:
+        return np.asarray((1 - self.zeros) * (self.other.var() + self.zeros * self.other.mean() ** 2))

@@ -1,0 +1,82 @@
+"""Lifetimes, whose hazard rises with age if the shape is above 1, and falls if it is below."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import gammaln
+
+from emfit.arrays import Floats, ratio
+from emfit.model.cells import Cells
+from emfit.model.families.base.continuous import Continuous, is_positive
+from emfit.model.families.base.univariate import exp, moments
+from emfit.model.parameters import POSITIVE, parameter
+
+_LOG_VARIANCE = np.pi**2 / 6  # at a shape of 1
+_SMALLEST_SHAPE = 0.01  # at which the mean is still a float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Weibull(Continuous):
+    name = "weibull"
+    format_version = 2
+    light_tailed = True
+    support = "numbers above 0"
+    location = "scales"
+    most_concentrated = 1e12
+    allows = staticmethod(is_positive)
+
+    shapes: Floats = parameter(POSITIVE)
+    scales: Floats = parameter(POSITIVE)
+
+    @classmethod
+    def rough(cls, x: Floats, weights: Floats) -> dict[str, float]:
+        mean, variance = moments(np.log(x), weights)
+        return {"shapes": min(np.sqrt(_LOG_VARIANCE / variance), 1.0) if variance else 1.0, "scales": np.exp(mean)}
+
+    def started(self, cells: Cells, guesses: Floats) -> Self:
+        """From the moments of the logs, since Newton's method is slow from far off."""
+        logs, guesses = np.log(cells.observed.values[0]), guesses[..., cells.seen]
+        sizes = guesses.sum(axis=-1)
+        means = ratio(guesses @ logs, sizes, np.log(self.scales))
+        variances = ratio(np.vecdot(guesses, (logs - means[..., None]) ** 2), sizes, 1 / self.concentration)
+        shapes = np.sqrt(_LOG_VARIANCE / np.maximum(variances, 1 / self.ceiling(exp(means))))
+        return self.updated(shapes=shapes, scales=exp(means + np.euler_gamma / shapes))
+
+    def log_pdf(self, x: Floats) -> Floats:
+        logs = np.log(x)
+        powers = self.shapes * (logs - np.log(self.scales))
+        return np.asarray(np.log(self.shapes) - logs + powers - exp(powers))
+
+    def scale(self, name: str) -> Floats | float:
+        return 1 / self.shapes if name == "scales" else 1.0
+
+    def nudged(self, names: list[str], moves: Any) -> Self:
+        """A move in the scale counts in the component's own width."""
+        return super().nudged(names, [move * self.scale(name) for name, move in zip(names, moves, strict=True)])
+
+    def clamped(self) -> Self:
+        return self.updated(shapes=np.maximum(self.shapes / np.sqrt(self.overshoot), _SMALLEST_SHAPE))
+
+    @property
+    def peaks(self) -> Floats:
+        return self.scales
+
+    @property
+    def concentration(self) -> Floats:
+        return self.shapes**2 / _LOG_VARIANCE
+
+    @property
+    def mean(self) -> Floats:
+        return self.scales * exp(gammaln(1 + 1 / self.shapes))
+
+    def located(self, predictor: Floats) -> Self:
+        return super().located(predictor - gammaln(1 + 1 / self.shapes))
+
+    def distribution(self) -> Any:
+        from scipy import stats
+
+        return stats.weibull_min(self.shapes, scale=self.scales)
+
+
+FAMILY = Weibull
