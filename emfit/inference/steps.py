@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from emfit import em
 from emfit.arrays import Bools, Floats, log
 from emfit.inference.estimate import Estimate
 from emfit.model.cells import distinct
@@ -25,6 +26,9 @@ def steps(estimate: Estimate, start: Model) -> list[dict[str, Any]]:
         estimate.progress("Working through the steps", number, iterations)
         statistics = model.expect(estimate.data)
         successor = model.maximize(statistics)
+        if not all(part.exact for part in model.parts):  # as in the run, a step that overshoots is halved
+            evaluate = partial(Model.evaluate, data=estimate.data)
+            successor = em.textbook(evaluate, evaluate(model)).parameters
         before, after = _q(model, successor, estimate)
         entropy = float(statistics.log_likelihood) - before  # as the bound touches the likelihood at θ
         step: dict[str, Any] = {"q": after, "bound": after + entropy, "entropy": entropy}

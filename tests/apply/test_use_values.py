@@ -138,9 +138,9 @@ def test_changes_cannot_be_imputed(model, use):
 
 @pytest.mark.parametrize("family", NAMES)
 def test_a_forecast_agrees_with_a_sample_in_every_family(family):
-    rng, counted = np.random.default_rng(0), family in ("binomial", "categorical", "negbin", "poisson")
+    rng, counted = np.random.default_rng(0), family in ("betabinomial", "binomial", "categorical", "negbin", "poisson")
     data = pd.DataFrame({"x": rng.binomial(9, rng.beta(2, 3, 80)) if counted else rng.beta(2, 3, 80)})
-    fit = emfit.hmm(data, states=1, family=family, trials=9 if family == "binomial" else None, starts=1)
+    fit = emfit.hmm(data, states=1, family=family, trials=9 if "binomial" in family else None, starts=1)
     drawn, row = fit.sample(20000, seed=0).x, fit.forecast(data).iloc[0]
     if family == "categorical":
         assert row["x_3"] == approx((drawn == "3").mean(), abs=0.02)

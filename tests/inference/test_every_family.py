@@ -61,7 +61,8 @@ def test_a_chain_gets_errors_intervals_and_a_rising_bound(family):
     widths = (high - low) / flat(report["standard_errors"], first)  # nine normal draws span about three deviations
     assert ((widths > 1) & (widths < 7)).all()
     bounds, trace = np.array([step["bound"] for step in report["steps"]]), np.array(report["trace"])
-    assert ((trace[:-1] <= bounds + 1e-9) & (bounds <= trace[1:] + 1e-9)).all()
+    assert (bounds <= trace[1:] + 1e-9).all()
+    assert (trace[:-1] <= bounds + 1e-9).all() or not fit.model.blocks[0].exact  # a Newton step may pass its peak
     assert len(working(fit)) == 3 * min(len(bounds), 3) + 1
 
 

@@ -24,6 +24,14 @@ LAWS = {
     "gamma": (lambda eta, shape: stats.gamma(shape, scale=exp(eta) / shape), {"shapes": 8}),
     "beta": (lambda eta, total: stats.beta(expit(eta) * total, expit(-eta) * total), {"precisions": 30}),
     "binomial": (lambda eta: stats.binom(20, expit(eta)), {}),
+    "betabinomial": (
+        lambda eta, total: stats.betabinom(20, expit(eta) * total, expit(-eta) * total),
+        {"precisions": 9},
+    ),
+    "weibull": (
+        lambda eta, shape: stats.weibull_min(shape, scale=exp(eta) / special.gamma(1 + 1 / shape)),
+        {"shapes": 3},
+    ),
 }
 every_family = pytest.mark.parametrize("family", LAWS)
 
@@ -43,7 +51,7 @@ def lines(family, n=300, k=2, seed=0):
 
 
 def fitted(family, frame, k, formula="y ~ x + z", command=emfit.mix, **options):
-    trials = {"trials": 20} if family == "binomial" else {}
+    trials = {"trials": 20} if "binomial" in family else {}
     return command(frame, k, family=family, formula=formula, **trials, **options)
 
 

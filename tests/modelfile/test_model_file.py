@@ -86,10 +86,10 @@ def test_a_version_1_file_means_what_it_did(samples):
 
 @pytest.mark.parametrize("family", NAMES)
 def test_a_fit_of_each_family_meets_the_schema_and_reads_back(family):
-    counted = family in ("binomial", "categorical", "negbin", "poisson")
+    counted = family in ("betabinomial", "binomial", "categorical", "negbin", "poisson")
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.binomial(9, rng.choice([0.2, 0.7], 80)) if counted else rng.beta(2, 3, 80)})
-    fit = emfit.mix(data, k=2, family=family, trials=9 if family == "binomial" else None, starts=1, max_iter=3)
+    fit = emfit.mix(data, k=2, family=family, trials=9 if "binomial" in family else None, starts=1, max_iter=3)
     document = json.loads(to_json(fit))
     jsonschema.validate(document, SCHEMA)
     assert from_dict(document).to_dict() == document == fit.to_dict()

@@ -109,6 +109,7 @@ class Univariate(Family):
 
     def maximize(self, sums: Sums) -> Self:
         step = newton.step(sums[0], sums[1], np.array([name not in self.fixed for name in self.declared()]))
+        step /= np.maximum(np.abs(step).max(axis=-1, keepdims=True), 1.0)  # a tail soon outgrows its quadratic
         moved = self.nudged(list(self.declared()), np.moveaxis(step, -1, 0))
         return self.updated(**moved.parameters).clamped()
 
