@@ -194,6 +194,7 @@ class Request:
 
     columns: tuple[Wanted, ...] = ()  # empty for the default columns
     given: tuple[Wanted, ...] = ()  # those that the model is conditional on
+    rest: bool = False  # the default columns are used beside those that are named
     exclude: tuple[str, ...] = ()
     kind: Kind = "number"  # of the default columns
     # Measurements are the numbers, but for any columns of a few codes beside others.
@@ -205,6 +206,10 @@ class Request:
     label_names: tuple[str, ...] | None = None
     keep_rows: bool = False  # a model is being applied, so a column may be empty
     censorable: bool = False  # the model can take values that are only limits
+
+    @property
+    def takes_defaults(self) -> bool:
+        return self.rest or not self.columns
 
     @property
     def sequential(self) -> bool:

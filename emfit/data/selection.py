@@ -226,13 +226,16 @@ def column_readers(table: Table, taken: set[str], request: Request, context: Con
     defaults = [Wanted(name, "symbol" if name in table.nominal else request.kind) for name in left]
     aside = {**dict.fromkeys(table.nominal if request.kind == "number" else (), "categories"), **table.aside}
     found = [
-        ColumnReader(one, track.get(one.name) or table.find(one.name), request, context, not request.columns)
-        for one in request.columns or defaults
+        ColumnReader(one, track.get(one.name) or table.find(one.name), request, context) for one in request.columns
     ]
+    if request.takes_defaults:
+        taken = {*track.values(), *(one.name for one in found)}
+        found += [ColumnReader(one, one.name, request, context, True) for one in defaults if one.name not in taken]
+        found.sort(key=lambda one: table.names.index(one.name))
     for one in found:
         first_nameless = one.name == table.names[0] and one.name in table.nameless
         one.is_index = first_nameless and len(table.nameless) < len(table.names)
-        one.why_not = None if request.columns else aside.get(one.name)
+        one.why_not = None if one.wanted in request.columns else aside.get(one.name)
     return [one for one in found if one.name not in excluded]
 
 
@@ -289,7 +292,7 @@ def choose_columns(
     found: list[ColumnReader], given: list[ColumnReader], table: Table, request: Request, reading: Reading
 ) -> ColumnChoice:
     """Decide, now that every cell has been seen."""
-    found = [c for c in found if request.columns or c.reader or c.why_not or c.name not in table.nameless]
+    found = [c for c in found if c.wanted in request.columns or c.reader or c.why_not or c.name not in table.nameless]
     has_numbers = any(isinstance(c.reader, Numbers) and not c.reason_to_skip(False) for c in found)
     reasons = {c: c.reason_to_skip(has_numbers and request.default != "all") for c in found}
     measured = [c.reader for c in found if not reasons[c] and isinstance(c.reader, Numbers)]

@@ -73,7 +73,7 @@ class Stage:
             )
         # Other columns that may show the rows to be out of order, or to belong to several series, by their keys.
         self.watched: dict[str, Reader] = {}
-        others = {*self.roles.values(), *(one.name for one in self.columns if request.columns)}
+        others = {*self.roles.values(), *(one.name for one in self.columns if one.wanted in request.columns)}
         self._unseen = [name for name in first.names if name not in others and ordered]
         self.total_weight = 0.0
         self.sequence_names: list[str] = []
@@ -127,7 +127,9 @@ class Stage:
     def _check_columns(self, table: Table) -> None:
         needed = [*self.roles.values(), *(one.name for one in (*self.columns, *self.given))]
         extra = set(table.names) - set(self._first.names) - set(self.request.exclude) - table.nameless
-        if lacking := set(needed) - set(table.names) or (set() if self.request.columns or not self.columns else extra):
+        if lacking := set(needed) - set(table.names) or (
+            extra if self.request.takes_defaults and self.columns else set()
+        ):
             raise EmfitError(
                 f"{table.name} and {self._first.name} do not both have the column {quoted(min(lacking))}. "
                 "Name the ones to use with --columns."
