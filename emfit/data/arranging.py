@@ -344,10 +344,11 @@ class Packer:
         return map(self.chunk, _cut(batches, chunk_rows(len(self.names)), self.whole))
 
     def chunk(self, batch: Arrays) -> Chunk:
-        starts = np.flatnonzero(np.diff(batch["sequence"], prepend=self.sequences[-1] if self.sequences else -1))
+        sequence = batch["sequence"]
+        starts = np.flatnonzero(np.append(sequence[:1] != (self.sequences[-1:] or -1), sequence[1:] != sequence[:-1]))
         values = np.ascontiguousarray(batch["values"])
         chunk = Chunk(self.names, values, batch.get("weights"), batch.get("labels"), starts=starts, offset=self.rows)
-        self.sequences += batch["sequence"][starts].tolist()
+        self.sequences += sequence[starts].tolist()
         self.rows += chunk.rows
         self.missing += int(np.count_nonzero(np.isnan(values[: self.modelled])))
         return chunk if self.whole else chunk.merged()
