@@ -13,7 +13,7 @@ from emfit.arrays import Floats
 from emfit.data import arrow, limits
 from emfit.data.columns import Context, Dates, Numbers, ReadAgain, Reader, Symbols, sample
 from emfit.data.dates import mostly_dates
-from emfit.data.formats.base import Block, NoColumnError, Table, as_argument, quoted
+from emfit.data.formats.base import Block, Table, as_argument, quoted
 from emfit.data.options import Reading, Request, Wanted
 from emfit.data.spelling import FEW, are_quantities, is_number, listing, mostly_numbers, names
 from emfit.data.transforms import TRACK_COLUMNS, assignments
@@ -32,25 +32,6 @@ CODES = "a few codes, which emfit mix takes"
 _SHORT_TABLE = 30  # rows
 
 
-def columns_meant(table: Table, name: str) -> list[str]:
-    """The column of this name, as it was asked for; or else those of a range A:D or a pattern Q*."""
-    try:
-        table.find(name)
-        return [name]
-    except NoColumnError as error:
-        if "*" in name:
-            pattern = re.compile(".*".join(map(re.escape, re.split(r"\*+", name))), re.IGNORECASE | re.DOTALL)
-            if found := list(filter(pattern.fullmatch, table.names)):
-                return found
-        for colon in re.finditer(":", name):
-            try:
-                ends = [table.names.index(table.find(end)) for end in (name[: colon.start()], name[colon.end() :])]
-                return table.names[min(ends) : max(ends) + 1][:: 1 if ends[0] <= ends[1] else -1]
-            except NoColumnError as lacking:
-                error = lacking if name.count(":") == 1 else error
-        raise error from None
-
-
 def spelled_out(table: Table, request: Request, reading: Reading) -> tuple[Request, Reading, dict[str, list[str]]]:
     """With ranges and patterns as the columns they stand for, and a track's columns. Also what each name stood for."""
     if request.default == "none" and not request.columns:
@@ -60,8 +41,9 @@ def spelled_out(table: Table, request: Request, reading: Reading) -> tuple[Reque
         reading = replace(reading, track=None)  # as in a sample of the model
 
     def meant(name: str) -> list[str]:
-        is_exact = request.keep_rows or (reading.track and name in TRACK_COLUMNS)
-        return [name] if is_exact else columns_meant(table, name)
+        """A plain name keeps the spelling that was asked for."""
+        is_plain = request.keep_rows or not re.search("[:*]", name)
+        return [name] if is_plain else table.find_all([name])
 
     def each(columns: Iterable[str]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(column for name in columns for column in meant(name)))
@@ -90,7 +72,7 @@ class ColumnReader:
 
     def __init__(self, wanted: Wanted, name: str, request: Request, context: Context, is_default: bool = False) -> None:
         self.wanted, self.name, self.key = wanted, name, f"column {name}"
-        self._request, self._context, self._is_default = request, context, is_default
+        self._request, self._context, self.is_default = request, context, is_default
         self.reader: Reader | None = None
         self.why_not: str | None = None
         self.fault: EmfitError | None = None  # which matters only if no other column is left
@@ -117,7 +99,7 @@ class ColumnReader:
             values = self.reader.read(block) if self.reader else None
         except EmfitError as error:
             self._try_as_classes()
-            if not (self.why_not or (self._is_default and isinstance(self.reader, Symbols))):
+            if not (self.why_not or (self.is_default and isinstance(self.reader, Symbols))):
                 raise
             self.reader, self._as_numbers, self.why_not, self.fault = None, None, self.why_not or ID, error
             return None
@@ -142,14 +124,14 @@ class ColumnReader:
         if not (cells := sample(block, self.name, context.missing)):
             return
         is_sure = arrow.is_numeric(block.columns[self.name]) or self.name in context.numeric
-        is_sure |= not self._is_default and self.wanted.kind == "number"
+        is_sure |= not self.is_default and self.wanted.kind == "number"
         numeric = is_sure or (self.name not in context.worded and are_quantities(cells))
-        if self._is_default and mostly_dates(cells):
+        if self.is_default and mostly_dates(cells):
             self.why_not = DATES
             return
-        if self._is_default and self._looks_like_id(cells, numeric):
+        if self.is_default and self._looks_like_id(cells, numeric):
             self.why_not = ID
-        if self._is_default and not numeric and (self._request.default == "numbers" or self.wanted.kind == "number"):
+        if self.is_default and not numeric and (self._request.default == "numbers" or self.wanted.kind == "number"):
             self.why_not = self.why_not or TEXT
         else:
             self._as_numbers = Numbers(self.name, context, self._request.censorable) if numeric else None
@@ -170,7 +152,7 @@ class ColumnReader:
 
     def reason_to_skip(self, has_numbers: bool) -> str | None:
         """Once all is read. With `has_numbers`, text is not wanted."""
-        if self.why_not or not self._is_default:
+        if self.why_not or not self.is_default:
             return self.why_not
         numbers, reader = self._as_numbers, self.reader
         if numbers and numbers.counting.is_counter(numbers.few is None or bool(self._context.reading.id)):
@@ -235,7 +217,7 @@ def column_readers(table: Table, taken: set[str], request: Request, context: Con
     for one in found:
         first_nameless = one.name == table.names[0] and one.name in table.nameless
         one.is_index = first_nameless and len(table.nameless) < len(table.names)
-        one.why_not = None if one.wanted in request.columns else aside.get(one.name)
+        one.why_not = aside.get(one.name) if one.is_default else None
     return [one for one in found if one.name not in excluded]
 
 
@@ -292,18 +274,19 @@ def choose_columns(
     found: list[ColumnReader], given: list[ColumnReader], table: Table, request: Request, reading: Reading
 ) -> ColumnChoice:
     """Decide, now that every cell has been seen."""
-    found = [c for c in found if c.wanted in request.columns or c.reader or c.why_not or c.name not in table.nameless]
+    found = [c for c in found if not c.is_default or c.reader or c.why_not or c.name not in table.nameless]
     has_numbers = any(isinstance(c.reader, Numbers) and not c.reason_to_skip(False) for c in found)
     reasons = {c: c.reason_to_skip(has_numbers and request.default != "all") for c in found}
     measured = [c.reader for c in found if not reasons[c] and isinstance(c.reader, Numbers)]
     as_numbers = {c for c in found if reading.takes_as_numbers(c.wanted.name)}
-    codes = _codes(measured) if not request.columns else []
+    codes = set(_codes(measured)) & {c.reader for c in found if c.is_default}
     if request.default == "measurements":
         reasons |= {c: CODES for c in found if c.reader in codes and c not in as_numbers}
     used = [c for c in found if not reasons[c]]
     for last_resort in FREE_TEXT, COUNTER, ID:
         used = used or [c for c in found if reasons[c] == last_resort and c.reader]
-    choice = ColumnChoice(skipped={c.name: why for c, why in reasons.items() if why and c not in used})
+    reasons |= dict.fromkeys(used)
+    choice = ColumnChoice(skipped={c.name: why for c, why in reasons.items() if why})
     if not used and request.default != "none":
         if fault := next((c.fault for c in found if c.fault), None):
             raise fault
@@ -321,12 +304,12 @@ def choose_columns(
     choice.given = [_use(c, True) for c in given]
     choice.counts = [reader.name for reader in numbers if reader.is_whole and 0 <= reader.least < np.inf]
     if len(used) == len(choice.counts) == 1 and not (request.sequential or request.weights or request.columns):
-        _refuse_frequencies(table, used[0], [c.reader for c in found if c not in used and reasons[c] == COUNTER])
+        _refuse_frequencies(table, used[0], [c.reader for c in found if reasons[c] == COUNTER])
     choice.notices = _group_codes([one for one in choice.modelled if one.source.reader in codes], request.sequential)
     if not request.keep_rows:
         choice.notices += [notice for one in choice.modelled for notice in _similar_symbols(one.column)]
     if reading.depends_on_order(request) and reading.time is None:
-        choice.notices += _falling([c.reader for c in found if c not in used and isinstance(c.reader, Numbers)])
+        choice.notices += _falling([c.reader for c in found if reasons[c] and isinstance(c.reader, Numbers)])
     return choice
 
 

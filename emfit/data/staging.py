@@ -73,7 +73,7 @@ class Stage:
             )
         # Other columns that may show the rows to be out of order, or to belong to several series, by their keys.
         self.watched: dict[str, Reader] = {}
-        others = {*self.roles.values(), *(one.name for one in self.columns if one.wanted in request.columns)}
+        others = {*self.roles.values(), *(one.name for one in self.columns if not one.is_default)}
         self._unseen = [name for name in first.names if name not in others and ordered]
         self.total_weight = 0.0
         self.sequence_names: list[str] = []
