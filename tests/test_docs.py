@@ -276,3 +276,9 @@ def test_the_rate_is_forecast_from_where_it_stands(recipes, samples):
     assert np.sort(np.sqrt(block["covariances"]), axis=None) == pytest.approx([0.08, 0.5], rel=0.2)
     last = pd.read_csv(samples / "rates.csv")["rate"].iloc[-1]
     assert pd.read_csv(recipes / "outlook.csv")["rate_mean"][0] == pytest.approx(last, abs=0.4)
+
+
+def test_the_nile_falls_after_1898_as_cobb_found(recipes):
+    periods, years = pd.read_csv(recipes / "periods.csv"), pd.read_csv(recipes / "years.csv", index_col="year")
+    assert periods[["start", "end", "state"]].to_numpy().tolist() == [[0, 28, 0], [28, 100, 1]]
+    assert years["p_1"][1898] < 0.5 < years["p_1"][1899]

@@ -20,7 +20,6 @@ from emfit.fitting.specification import Specification, Task
 from emfit.inference import likelihood_ratio, uncertainty
 from emfit.inference.estimate import Estimate
 from emfit.inference.steps import steps
-from emfit.limits import MAX_COMPONENTS
 from emfit.model.cells import Column
 from emfit.model.chunks import Chunk, Dataset, Local, Mapped
 from emfit.model.model import Model
@@ -103,7 +102,8 @@ class Fitting:
         self.survey = Survey.of(self.outline, data, read, bool(spec.reading.transform))
         checks.check_magnitudes(self.survey, data, read)
         checks.check_zeros(self.outline, self.survey)
-        self.search = Search(Sampler(data, self.outline.latent.unit, spec.seed), spec.stepping, progress)
+        latent = self.outline.latent
+        self.search = Search(Sampler(data, latent.unit, spec.seed, latent.ordered), spec.stepping, progress)
         self.sample = self.search.sampler.sample()
         if not isinstance(spec.init, Fitted):
             self.outline, redundant = checks.without_redundant(self.outline, self.sample.chunk, data)
@@ -163,7 +163,7 @@ class Fitting:
         """The values of k to try, and whether to stop once the criterion turns."""
         spec, labels = self.spec, len(self.read.label_names)
         default = max(labels, spec.task.default_k or 0)
-        ks = spec.k or (range(default, default + 1) if default else range(1, MAX_COMPONENTS + 1))
+        ks = spec.k or (range(default, default + 1) if default else range(1, self.outline.latent.most_components + 1))
         if ks[-1] < labels:
             raise EmfitError(f"The column {spec.labels!r} has {labels} labels, more than k. Raise or drop -k.")
         if len(ks) == 1 and spec.criterion and not spec.auto:

@@ -20,8 +20,10 @@ from emfit.model.families import family_named
 from emfit.model.families.base.family import Family
 from emfit.model.families.base.regression import regression
 from emfit.model.latent.base import Latent, Unit
-from emfit.model.latent.markov import Markov
+from emfit.model.latent.markov import LeftToRight, Markov
 from emfit.model.latent.mixture import Concomitant, Membership, Mixture
+from emfit.model.latent.semimarkov import DWELLS
+from emfit.model.latent.switching import Switching
 from emfit.model.linear import Design
 from emfit.model.model import Model
 from emfit.model.terms import Levels, Terms, parse_formula
@@ -52,18 +54,19 @@ class Task:
 
 _MIXTURE = Mixture(weights=np.ones(1))
 _MARKOV = Markov(start=np.ones(1), transitions=np.ones((1, 1)))
+_OF_CHAINS = "lags", "switching", "dwell", "left_to_right"
 
 TASKS = {
     task.name: task
     for task in (
-        Task("gmm", _MIXTURE, "numbers", ("family", "successes", "trials", "formula", "lags"), family="gaussian"),
+        Task("gmm", _MIXTURE, "numbers", ("family", "successes", "trials", "formula", *_OF_CHAINS), family="gaussian"),
         Task("hmm", _MARKOV, "numbers-else-text", ("weights", "noise", "membership")),
-        Task("mix", _MIXTURE, "all", ("lags",)),
+        Task("mix", _MIXTURE, "all", _OF_CHAINS),
         Task(
             "coin",
             _MIXTURE,
             "numbers",
-            ("covariance", "noise", "transform", "time", "formula", "lags"),
+            ("covariance", "noise", "transform", "time", "formula", *_OF_CHAINS),
             family="binomial",
             tosses=True,
             default_k=2,
@@ -86,6 +89,9 @@ class Specification:
     formula: tuple[tuple[tuple[str, ...], Terms], ...] = ()  # the responses and terms of each
     membership: Terms | None = None
     lags: int | None = None
+    switching: Terms | None = None
+    dwell: str | None = None
+    left_to_right: bool = False
     successes: str | None = None
     trials: str | int | None = None
     weights: str | None = None
@@ -162,11 +168,12 @@ class Specification:
                 bare and self.named and not {None, self.default_family} & set(self.named.values()),
                 f"--family {''.join(bare)} applies to no column. List those it is for in --columns.",
             ),
+            *self._chain_conflicts(),
             (self.membership and self.noise, "--membership and --noise cannot go together. Drop one of them."),
             (self.membership and self.explain, "--explain shows plain weights. Drop it, or --membership."),
             (
-                self.init and (self.formula or self.membership or self.lags),
-                "The --init model sets the terms. Drop --formula, --membership and --lags.",
+                self.init and (self.formula or self.membership or self.switching or self.lags),
+                "The --init model sets the terms. Drop --formula, --membership, --switching and --lags.",
             ),
             ((self.lags or 0) >= MAX_TERMS, f"--lags {self.lags} is past the limit of {MAX_TERMS} terms."),
             (self.tol == 0 and self.max_iter is None, "--tol 0 never stops by itself. Give --max-iter too."),
@@ -177,6 +184,22 @@ class Specification:
             (self.init and self.lrt, "--lrt compares several k, but --init sets k. Drop one of them."),
             (self.init and self.criterion, "--criterion chooses among several k, but --init sets k. Drop one of them."),
             (self.explain and self.lrt, "--lrt compares several k, but --explain shows one run. Drop one of them."),
+        ]
+
+    def _chain_conflicts(self) -> list[tuple[object, str]]:
+        kinds = {"--switching": self.switching, "--dwell": self.dwell, "--left-to-right": self.left_to_right}
+        given = [option for option, value in kinds.items() if value]
+        return [
+            (len(given) > 1, f"{' and '.join(given)} are different kinds of chain. Give one of them."),
+            (
+                self.explain and (self.switching or self.dwell),
+                f"--explain shows plain transitions. Drop it, or {''.join(given)}.",
+            ),
+            (self.left_to_right and self.labels, "--left-to-right numbers the states by time. Drop it, or --labels."),
+            (
+                self.switching and self.k and self.k[-1] > Switching.most_components,
+                f"--switching has a limit of {Switching.most_components} states. Lower -k.",
+            ),
         ]
 
     @property
@@ -217,7 +240,7 @@ class Specification:
     @cached_property
     def covariates(self) -> dict[str, Kind]:
         """Each with how it is to be read. One that any term takes for a factor is one in all."""
-        formulas = [*self.responses.values(), *filter(None, [self.membership])]
+        formulas = [*self.responses.values(), *filter(None, [self.membership, self.switching])]
         kinds = [pair for terms in formulas for pair in terms.kinds.items()]
         return dict([*kinds, *sorted(kinds, key=lambda pair: ["covariate", "number", "date", "symbol"].index(pair[1]))])
 
@@ -257,13 +280,15 @@ class Specification:
             "--columns or --family": any(families.get(column, 0) is not family for column, family in asked.items())
             or (self.columns and set(families) - set(asked))
             or (default and self.family and default not in families.values()),
+            "--dwell": self.dwell and self.dwell != getattr(model.latent, "dwell", None),
+            "--left-to-right": self.left_to_right and not LeftToRight.describes(model.latent),
             "--exclude": set(self.exclude) & set(model.variables),
             "--trials": self.trials and not any(self.trials in (getattr(f, "trials", None), *f.given) for f in bases),
             "--covariance": self.covariance and not any("covariance" in f.setting_names() for f in bases),
         }
         for option, contradicts in contradictions.items():
             if contradicts:
-                raise UsageError(f"{option} contradicts the --init model, which sets columns and families. Drop it.")
+                raise UsageError(f"{option} contradicts the --init model, which sets the model's form. Drop it.")
 
     @property
     def unit(self) -> Unit:
@@ -322,6 +347,12 @@ class Specification:
         return Model(self._latent(symbols), tuple(blocks))
 
     def _latent(self, symbols: Levels) -> Latent:
+        if self.switching is not None:
+            return Switching.on(Design.of(self.switching, symbols))
+        if self.dwell:
+            return DWELLS[self.dwell].template(1)
+        if self.left_to_right:
+            return LeftToRight(start=_MARKOV.start, transitions=_MARKOV.transitions)
         if self.membership is None:
             return replace(self.task.latent, unit=self.unit)
         logit = Membership.template(Design.of(self.membership, symbols), {"k": 1}, ("k",))
@@ -386,6 +417,12 @@ def _start(init: Any) -> Fitted | tuple[float, ...]:
     return load(init)
 
 
+def _dwell(name: Any) -> str:
+    if (law := str(name).lower()) not in DWELLS:
+        raise UsageError(f"--dwell must be {' or '.join(DWELLS)}, not {name!r}.")
+    return law
+
+
 def _trials(trials: Any) -> str | int:
     if isinstance(trials, str) and not trials.lstrip("-").isdecimal():
         return trials
@@ -399,6 +436,8 @@ _CONVERTERS: dict[str, Any] = {
     "family": family_options,
     "formula": lambda texts: tuple(map(parse_formula, texts if isinstance(texts, list | tuple) else [texts])),
     "membership": lambda text: Terms.parse(text, "--membership"),
+    "switching": lambda text: Terms.parse(text, "--switching"),
+    "dwell": _dwell,
     "columns": names,
     "exclude": names,
     "fix": names,
