@@ -90,7 +90,7 @@ def test_times_cut_short(read):
         ("x\n0\n2.5\n", {"limits": "x=..0"}, "wrong side"),
         ("x\n1\n2.5\n", {"limits": "x=9..0"}, "wrong side"),
         ("x\n7.5\n>2.5\n", {"limits": "x=5.."}, "line 3, column 'x': '>2.5' is on the wrong side"),
-        ("x\n7.5\n2.5\n", {"limits": "y=5.."}, "no column 'y'"),
+        ("x\n7.5\n2.5\n", {"limits": "y=5.."}, "--limits names 'y'"),
         ("x\n7.5\n<2.5\n", {"transform": "diff"}, "Drop --transform diff"),
         ("x,e\n7.5,1\n2.5,2\n", {"event": "e"}, "line 3, column 'e': '2' is neither 0 nor 1"),
         ("x,e\n7.5,1\n2.5,\n", {"event": "e"}, "line 3, column 'e'"),
