@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from emfit.arrays import Floats, Ints
-from emfit.data import arrow
+from emfit.data import arrow, spelling
 from emfit.data.arranging import Arrangement, Packer, Placement, lag_columns, with_lags
 from emfit.data.columns import Context, Numbers, ReadAgain, Symbols
 from emfit.data.formats import tosses
@@ -172,6 +172,11 @@ class Prepared:
         found = np.full(len(wanted), -1)
         found[np.concatenate(places)] = np.arange(sum(map(len, places)))
         return arrow.take(pa.concat_arrays([_as_typed(pa.nulls(1)), *cells]), found[positions] + 1)
+
+    def numbers(self, positions: Ints, column: str) -> Floats:
+        """A column of numbers as they were typed, before any transform."""
+        bare = spelling.taken_apart(pc.utf8_trim_whitespace(self.cells(positions, column)))[1]
+        return spelling.written_numbers(bare, self._spellings.get(column, (".", ""))[0])[0]
 
     def rows(self) -> Iterator[Rows]:
         """The input again, in its own order. A row of a sequence file begins with its sequence and its place in it."""

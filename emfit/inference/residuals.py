@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from emfit.arrays import Floats, Ints, softmax
+from emfit.arrays import Bools, Floats, Ints, softmax
+from emfit.model.cells import censoring
 from emfit.model.chunks import Chunk, join
 from emfit.model.families.base.family import Family
 from emfit.model.latent.markov import Markov
@@ -59,6 +60,22 @@ class Variable:
     def values(self, chunk: Chunk) -> Floats:
         """One for each entry; NaN where it, or what conditions it, is missing."""
         return np.asarray(self.block.cells(chunk).values[self.index])
+
+    @property
+    def has_zeros(self) -> bool:
+        """Whether it has a point mass at 0 beside a density."""
+        return "zeros" in self.block.declared() and not self.discrete
+
+    def sides(self, chunk: Chunk) -> Ints:
+        """For each entry: -1 if the value lies below the one recorded, 1 if above it, and 0 if it is exact."""
+        if censoring(self.name) not in chunk.columns:
+            return np.zeros(chunk.entries, np.int64)
+        return np.nan_to_num(chunk.cells((censoring(self.name),)).values[0]).astype(np.int64)
+
+    def apart(self, chunk: Chunk) -> Bools:
+        """The entries that no density describes: limits, and zeros at a point mass."""
+        values = self.values(chunk)
+        return np.asarray(~np.isnan(values) & (self.sides(chunk) != 0) | (values == 0) & self.has_zeros)
 
     def marginal(self, rows: Chunk | None = None) -> Any:
         return self.block.predictive(None if rows is None else self.block.cells(rows)).marginal(self.index)
@@ -108,8 +125,7 @@ class SampledRows:
         positions, whole = (_by_weight if model.latent.unit == "row" else _in_runs)(chunks, most)
         parts, before, begins = [], [], []
         for chunk, probabilities in zip(chunks, forecasts(model, chunks), strict=True):
-            kept = positions[slice(*np.searchsorted(positions, [chunk.offset, chunk.offset + chunk.rows]))]
-            kept = kept - chunk.offset
+            kept = _within(positions, chunk)
             parts.append(chunk.pick(kept if chunk.index is None else chunk.index[kept]))
             before.append(probabilities[:, kept])
             begins.append(np.isin(kept, chunk.starts))
@@ -117,8 +133,12 @@ class SampledRows:
         rows = replace(join(parts), weights=None, starts=np.union1d([0], np.flatnonzero(np.hstack(begins) | jumps)))
         return cls(model, rows, positions, np.hstack(before), whole)
 
+    def within(self, chunk: Chunk) -> Ints:
+        """Which of a chunk's rows it holds."""
+        return _within(self.positions, chunk)
+
     def pseudo_residuals(self, variable: Variable) -> Floats:
-        """NaN where the value is missing. One that has a probability of its own gets a random place within it."""
+        """NaN where the value is missing. A count, a zero or a limit gets a random place within its probability."""
         values, marginal = variable.values(self.rows), variable.marginal(self.rows)
 
         def at_most(x: Floats) -> Floats:
@@ -128,9 +148,15 @@ class SampledRows:
 
         x = np.nan_to_num(values)
         low, high = at_most(x - 1 if variable.discrete else np.nextafter(x, -np.inf)), at_most(x)
+        sides = variable.sides(self.rows)
+        low, high = np.choose(sides + 1, [0.0, low, high]), np.where(sides > 0, 1.0, high)
         rng = np.random.default_rng(self.model.columns.index(variable.name) + 1)
         place = (high - rng.random(len(x)) * (high - low)).clip(special.ndtr(-FURTHEST), special.ndtr(FURTHEST))
         return np.where(np.isnan(values), np.nan, special.ndtri(place))
+
+
+def _within(positions: Ints, chunk: Chunk) -> Ints:
+    return positions[slice(*np.searchsorted(positions, [chunk.offset, chunk.offset + chunk.rows]))] - chunk.offset
 
 
 def _by_weight(chunks: Sequence[Chunk], most: int) -> tuple[Ints, bool]:

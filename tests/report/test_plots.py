@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import combinations
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,17 +10,17 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from pytest import approx
-from scipy import stats
+from scipy import special, stats
 
 from emfit.apply.opening import applying
 from emfit.data import Reading
 from emfit.errors import EmfitError
+from emfit.inference.residuals import autocorrelations
 from emfit.model.chunks import Chunk
 from emfit.modelfile.reading import from_dict
-from emfit.report.plots.checks import autocorrelations, pseudo_residuals
 from emfit.report.plots.columns import ellipses, expected_rows
 from emfit.report.plots.digest import digest
-from emfit.report.plots.render import sections, svg, whole_figure
+from emfit.report.plots.render import sections, settle, svg, tick_labels, whole_figure
 
 MOVES = np.array([[0.9, 0.1], [0.3, 0.7]])
 
@@ -129,15 +130,15 @@ def test_noise_is_part_of_the_model():
     x = np.array([-9.0, -1, 0, 0.5, 8])
     found = gathered(fitted, {"x": x})
     places = 0.8 * stats.norm.cdf(x) + 0.2 * (x + 10) / 20
-    assert pseudo_residuals(found, found.numeric[0]) == approx(stats.norm.ppf(places))
-    assert found.sample.owners.tolist() == [-1, 0, 0, 0, -1]
-    assert "Noise" in sections(found)[0].key
+    assert found.sample.pseudo_residuals(*found.bins) == approx(stats.norm.ppf(places))
+    assert found.owners.tolist() == [-1, 0, 0, 0, -1]
+    assert "Noise (20%)" in sections(found)[0].key
 
 
 def test_an_ellipse_is_a_contour_of_its_component():
     matrix = np.array([[4.0, -1.5], [-1.5, 1.0]])
     fitted = mixture([1.0], block("gaussian", "x", "y", means=[[1, 2]], covariances=[matrix.tolist()]))
-    offsets = ellipses(*gathered(fitted, simulated(fitted, 20)).numeric)[0].T - [1, 2]
+    offsets = ellipses(*gathered(fitted, simulated(fitted, 20)).leading(2))[0].T - [1, 2]
     assert np.sqrt((offsets @ np.linalg.inv(matrix) * offsets).sum(axis=1)) == approx(stats.norm.ppf(0.975))
 
 
@@ -154,8 +155,8 @@ def test_forecast_residuals_across_chunks_gaps_and_sequences():
     with opened(chain(normal(0.0, 3.0)), {"x": x}) as applied:
         chunks = [whole.window(first, stop) for first, stop in ((0, 7), (7, 20), (20, 30))]
         found = digest(replace(applied, read=replace(applied.read, chunks=chunks)))
-    assert pseudo_residuals(found, found.numeric[0]) == approx(expected, nan_ok=True)
-    assert found.timelines[0].starts.tolist() == starts
+    assert found.sample.pseudo_residuals(*found.bins) == approx(expected, nan_ok=True)
+    assert found.starts.tolist() == starts
 
 
 @pytest.mark.parametrize(
@@ -178,7 +179,7 @@ def test_the_true_model_leaves_normal_independent_residuals_and_matches_the_bars
     fitted = chain(emission)
     found = gathered(fitted, simulated(fitted, 3000))
     ((variable, bins),) = found.bins.items()
-    residuals = pseudo_residuals(found, variable)
+    residuals = found.sample.pseudo_residuals(variable)
     assert stats.kstest(residuals, "norm").pvalue > 0.005
     assert np.abs(autocorrelations(residuals, np.array([0]), 3)[0]).max() < 0.06
     if not variable.symbols:
@@ -189,13 +190,13 @@ def test_the_true_model_leaves_normal_independent_residuals_and_matches_the_bars
 def test_an_angle_has_one_residual_in_whichever_turn_it_is_written():
     fitted, angles = mixture([1.0], block("vonmises", means=[0], concentrations=[2])), np.array([-2.5, -0.4, 1.0])
     found = gathered(fitted, {"x": angles % (2 * np.pi)})
-    assert pseudo_residuals(found, found.numeric[0]) == approx(stats.norm.ppf(stats.vonmises(2).cdf(angles)))
+    assert found.sample.pseudo_residuals(*found.bins) == approx(stats.norm.ppf(stats.vonmises(2).cdf(angles)))
 
 
 def test_a_wrong_chain_leaves_autocorrelation():
     data = simulated(chain(normal(0.0, 3.0)), 3000)
     found = gathered(chain(normal(0.0, 3.0), transitions=[[0.75, 0.25]] * 2), data)
-    assert autocorrelations(pseudo_residuals(found, found.numeric[0]), np.array([0]), 1)[0][0] > 0.25
+    assert autocorrelations(found.sample.pseudo_residuals(*found.bins), np.array([0]), 1)[0][0] > 0.25
 
 
 def test_autocorrelation_never_pairs_across_sequences():
@@ -209,11 +210,11 @@ def test_a_long_series_is_thinned_but_keeps_its_spikes_and_counts():
     x = simulated(fitted, 150_000)["x"]
     x[140_001] = 9.5
     found = gathered(fitted, {"x": x})
-    positions, values, _ = found.timelines[0].points(found.numeric[0])
+    positions, values, _ = found.series[0].points(*found.bins)
     assert len(values) < 4000
     assert values.tolist() == x[positions.astype(int)].tolist()
     assert {140_001, x.argmin()} <= set(positions)
-    assert found.timelines[0].visits.sum() == found.bins[found.numeric[0]].total == 150_000
+    assert found.series[0].path.sum() == next(iter(found.bins.values())).total == 150_000
     assert found.shares == approx([0.75, 0.25], abs=0.01)
     assert found.sample.rows.rows <= 20_000
     assert sum(len(svg(plot)) for plot in plots_of(found).values()) < 300_000
@@ -255,7 +256,7 @@ def test_a_chain_has_its_times_sequences_and_transform_on_the_axes():
     columns = {"site": ["north"] * 3 + ["south"] * 3, "year": [1990, 1991, 1992] * 2, "x": [1, 2, 30, 20, 1, 2]}
     with opened(fitted, columns) as applied:
         shown = texts(svg(plots_of(digest(applied))["States over time"]))
-    assert {"north", "south", "year", "1990", "(log)"} <= {*shown}
+    assert {"north", "south", "year", "1990", "x", "(log)"} <= {*shown}
 
 
 @pytest.mark.filterwarnings("error")
@@ -264,7 +265,7 @@ def test_names_stay_text():
     fitted = mixture([0.5, 0.5], normal(0.0, 3.0, column=name), names=["_low", "$\\x$\x07"])
     plots = sections(gathered(fitted, {name: [0.1, 0.4, 2.8, 3.3]}))
     assert name in texts(svg(plots[0].plots[0]))
-    assert {name, "0: _low", r"1: $\x$\x07"} <= {*texts(whole_figure(plots, "svg"))}
+    assert {name, "0: _low (50%)", r"1: $\x$\x07 (50%)"} <= {*texts(whole_figure(plots, "svg"))}
     assert whole_figure(plots, "png").startswith(b"\x89PNG")
 
 
@@ -279,3 +280,112 @@ def test_scant_data_is_still_drawn(x):
 def test_data_without_a_value_is_refused():
     with pytest.raises(EmfitError, match="nothing to plot"):
         gathered(mixture([1.0], normal(0.0)), {"x": [np.nan, np.nan], "other": [1, 2]})
+
+
+def test_the_columns_that_separate_the_components_are_the_ones_drawn():
+    gaps = {"a": 0, "b": 0, "c": 3, "d": 0, "e": 2, "f": 4, "g": 1.5, "h": 6}
+    fitted = mixture([0.25, 0.75], *(normal(0.0, gap, column=name) for name, gap in gaps.items()))
+    found = gathered(fitted, data := pd.DataFrame(simulated(fitted, 4000)))
+    assert [each.name for each in found.leading(5)] == list("cefgh")
+    (axes,) = drawn(plots_of(found)["Profile of means"])
+    _, first, second = (line.get_xdata() for line in axes.lines)
+    assert first == approx(-data.mean() / data.std(), abs=0.1)
+    assert second == approx((pd.Series(gaps) - data.mean()) / data.std(), abs=0.1)
+    assert {"Component 0 (25%)", "Component 1 (75%)"} <= {*sections(found)[0].key}
+
+
+def test_a_survey_has_a_panel_for_each_question():
+    answers = {"symbols": ["no", "unsure", "yes"], "probabilities": [[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]]}
+    fitted = mixture([0.5, 0.5], *(block("categorical", name, **answers) for name in "abcd"))
+    panels = drawn(plots_of(gathered(fitted, simulated(fitted, 50)))["Item profiles"])
+    assert [axes.get_title() for axes in panels] == list("abcd")
+    assert [list(line.get_xdata()) for line in panels[3].lines] == answers["probabilities"]
+
+
+def test_many_short_sequences_lie_side_by_side():
+    paths = [[0, 0, 1], [1, 1, 1], [0, 0]] * 5
+    columns = {"who": np.repeat(range(15), list(map(len, paths))), "x": 20.0 * np.concatenate(paths)}
+    plots = plots_of(gathered(chain(normal(0.0, 20.0), input={"id": "who"}), columns))
+    assert "States over time" not in plots
+    lanes, shares = drawn(plots["States by step"])
+    assert lanes.images[0].get_array().filled(9).tolist() == [[0, 0, 9]] * 5 + [[0, 0, 1]] * 5 + [[1, 1, 1]] * 5
+    outline = shares.collections[-1].get_paths()[0]  # of state 0, which two thirds are in until the last step
+    assert outline.contains_points([(1, 0.65), (2, 0.65), (2, 0.68), (3, 0.02)]).tolist() == [True, True, False, False]
+
+
+@pytest.mark.parametrize("transform", ["log", "logreturn"])
+def test_the_original_series_stands_above_a_transformed_one(transform):
+    prices = ["$1,200.50", "$1,100.00", "$900.25", "$950.00"]
+    with opened(chain(normal(0.0, 7.0), input={"transform": transform}), {"x": prices}) as applied:
+        original, *_ = drawn(plots_of(digest(applied))["States over time"])
+    assert original.collections[0].get_offsets()[-3:, 1].tolist() == approx([1100, 900.25, 950])
+
+
+def test_the_close_up_shows_the_latest_steps():
+    fitted = chain(normal(0.0, 3.0))
+    x = simulated(fitted, 2500)["x"]
+    values, *_ = drawn(plots_of(gathered(fitted, {"x": x}))["The latest 300 steps"])
+    assert values.collections[0].get_offsets().tolist() == np.column_stack([np.arange(2500), x])[-300:].tolist()
+
+
+def test_tick_labels_never_overlap():
+    fitted = mixture([1.0], normal(1234567.5, sd=0.001))
+    figure = Figure((2, 0.9), layout="constrained")
+    plots_of(gathered(fitted, simulated(fitted, 200)))["Histogram of x"].draw(figure)
+    figure.axes[0].set_xticks(1234567.5 + np.arange(-2, 3) / 1000, ["a long label"] * 5)
+    settle(figure)
+    for axis in figure.axes[0].xaxis, figure.axes[0].yaxis:
+        boxes = [label.get_window_extent() for label in tick_labels(axis)]
+        assert 0 < len(boxes) < 5
+        assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+
+
+def lines_of(axes):
+    return [line.get_xydata().T for line in axes.lines if line.get_linewidth() == 2]
+
+
+def test_fitted_lines_run_through_values_adjusted_for_the_other_covariates():
+    coefficients = {"terms": ["intercept", "u", "v"], "coefficients": [[[0, 1, 5]], [[50, -2, 5]]]}
+    fitted = mixture([0.5, 0.5], block("gaussian", covariances=[[[0.01]]] * 2, **coefficients), format_version=2)
+    u, v = np.random.default_rng(0).uniform(0, 4, (2, 80))
+    x = np.where(np.arange(80) % 2, u, 50 - 2 * u) + 5 * v
+    with opened(fitted, {"x": x, "u": u, "v": v}) as applied:
+        (axes,) = drawn(plots_of(digest(applied))["x against u"])
+    for (across, up), (intercept, slope) in zip(lines_of(axes), [(0, 1), (50, -2)], strict=True):
+        assert up[~np.isnan(up)] == approx(intercept + slope * across[~np.isnan(up)] + 5 * v.mean())
+    assert axes.collections[0].get_offsets()[:, 1].tolist() == approx(x - 5 * (v - v.mean()))
+
+
+def test_membership_against_a_covariate():
+    head = {"format": "emfit-model", "format_version": 2, "model": "mixture", "k": 2, "emissions": [normal(0.0, 3.0)]}
+    fitted = from_dict(head | {"membership": {"terms": ["intercept", "age"], "coefficients": [[0, 0], [-4, 0.1]]}})
+    with opened(fitted, {"x": np.linspace(-1, 4, 30), "age": np.linspace(20, 70, 30)}) as applied:
+        (axes,) = drawn(plots_of(digest(applied))["Membership against age"])
+    age, second = lines_of(axes)[1]
+    assert (age[0], age[-1]) == (20, 70)
+    assert second == approx(special.expit(-4 + 0.1 * age))
+
+
+def test_transitions_against_a_season_are_folded_onto_one_year():
+    slopes = [[[0, 0, 0], [-1, 2, 0]], [[-2, 0, 0], [0, 0, 0]]]
+    switching = {"terms": ["intercept", "sin(day,year)", "cos(day,year)"], "coefficients": slopes}
+    head = {"format": "emfit-model", "format_version": 2, "model": "hmm", "k": 2, "start": [0.5, 0.5]}
+    fitted = from_dict(head | {"switching": switching, "emissions": [normal(0.0, 3.0)]})
+    days = pd.date_range("2020-01-01", periods=900).strftime("%Y-%m-%d")
+    with opened(fitted, {"x": np.resize([0.1, 2.9, 3.2], 900), "day": days}) as applied:
+        (axes,) = drawn(plots_of(digest(applied))["Switching against day"])
+    day, leaving = next(line.get_xydata().T for line in axes.lines if line.get_label() == "0 → 1")
+    assert day[-1] == 365.2425
+    assert leaving == approx(special.expit(-1 + 2 * np.sin(2 * np.pi * day / 365.2425)))
+
+
+def test_a_track_is_mapped_in_the_colours_of_its_states():
+    steps = block("gamma", "step", shapes=[20, 20], scales=[0.05, 0.5])
+    fitted = chain(steps, input={"track": "east,north"}, format_version=2)
+    east = np.cumsum([0, 1, 1, 10, 10, 1.0])
+    with opened(fitted, {"east": east, "north": np.zeros(6)}) as applied:
+        (axes,) = drawn(plots_of(digest(applied))["Map"])
+    moves = axes.collections[0]
+    lengths = np.array([np.ptp(segment[:, 0]) for segment in moves.get_segments()])
+    assert lengths.tolist() == [1, 1, 10, 10, 1]
+    assert (moves.get_colors() != moves.get_colors()[0]).any(axis=1).tolist() == (lengths == 10).tolist()

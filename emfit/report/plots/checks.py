@@ -1,8 +1,4 @@
-"""Whether to trust the fit: its pseudo-residuals, the climb of the likelihood and the choice of k.
-
-A pseudo-residual is a value's place in the model's forecast of it, as a normal score. Under the right model they are
-independent and standard normal, whatever the family.
-"""
+"""Whether to trust the fit: its pseudo-residuals, the climb of the likelihood and the choice of k."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -10,93 +6,106 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import FigureBase
-from matplotlib.ticker import MaxNLocator
-from scipy.special import betaincinv, ndtr, ndtri
+from scipy.special import betaincinv, ndtri
 
-from emfit.arrays import Floats, Ints
+from emfit.arrays import Bools, Floats, Ints
+from emfit.inference.residuals import FURTHEST, Variable, autocorrelations
 from emfit.modelfile.fitted import Fitted
-from emfit.report.plots.digest import Digest, Variable
-from emfit.report.plots.style import INK, Plot, Section, colour, of_all, short
+from emfit.report.plots.columns import shares_below
+from emfit.report.plots.digest import Digest
+from emfit.report.plots.style import (
+    GREY,
+    INK,
+    Plot,
+    Section,
+    colour,
+    component_key,
+    label,
+    marker,
+    of_all,
+    short,
+    whole_ticks,
+)
 
 _MOST_COLUMNS = 4
 _MOST_POINTS = 120
 _MOST_LAGS = 30
-_FURTHEST = 7.0  # in standard deviations; further out, a cumulative probability is lost in rounding
 _BAND = "#e6e6e6"
-_MARKERS = "os^Dv"
 
 
-def checks(digest: Digest) -> list[Section]:
-    shown = (digest.numeric or (digest.symbolic if digest.timelines else []))[:_MOST_COLUMNS]
-    residuals = {each: pseudo_residuals(digest, each) for each in shown}
+def residual_checks(digest: Digest) -> list[Section]:
+    sample, chained = digest.sample, digest.model.latent.unit == "sequence"
+    shown = digest.leading(_MOST_COLUMNS, symbolic=False) or digest.leading(_MOST_COLUMNS * chained)
+    residuals = {each: sample.pseudo_residuals(each) for each in shown}
     residuals = {each: values for each, values in residuals.items() if np.isfinite(values).sum() > 2}
-    some = of_all(len(residuals), sum(not variable.symbols for variable in digest.variables))
-    what = "A pseudo-residual is a value's place in the model's distribution, as a normal score."
-    if digest.timelines:
-        what = "A pseudo-residual is a value's place in the forecast from the steps before it, as a normal score."
-    if any(each.block.base.discrete for each in shown):
+    some = of_all(len(residuals), digest.count(symbolic=False))
+    where = "model's distribution" if digest.model.latent.unit == "row" else "forecast from the rows before it"
+    what = f"A pseudo-residual is a value's place in the {where}, as a normal score."
+    if any(each.discrete for each in shown):
         what += " A count or a symbol gets a random place within its own probability."
-    if not digest.sample.whole:
-        what += f" These are from a sample of {digest.sample.rows.rows:,} rows."
+    if any(each.apart(sample.rows).any() for each in shown):
+        what += " Hollow points are zeros or limits, which get a random place within their probability."
+    if not sample.whole:
+        what += f" These are from a sample of {sample.rows.rows:,} rows."
     normal = "If the model fits, the points follow the line, mostly in the 95% band. Steep ends mean heavy tails."
     plots = [
-        Plot(f"Q-Q plot of {short(each.name, 20)}{some}", partial(_qq, values)) for each, values in residuals.items()
+        Plot(f"Q-Q plot of {short(each.name, 20)}{some}", partial(_qq, values, each.apart(sample.rows)))
+        for each, values in residuals.items()
     ]
-    sections = [Section("Residuals", f"{what} {normal}", plots, {})]
-    if digest.timelines:
-        caption = (
-            "The correlation of pseudo-residuals some steps apart in one sequence. About 1 in 20 leaves the band by"
-            " chance; more, or a tall one, is dependence that the states do not explain."
+    caption = (
+        "The correlation of pseudo-residuals some steps apart in one sequence. About 1 in 20 leaves the band by"
+        " chance; more, or a tall one, is dependence that the states do not explain."
+    )
+    lagged = [
+        Plot(
+            f"Residual autocorrelation of {short(each.name, 20)}", partial(_autocorrelation, sample.rows.starts, values)
         )
-        draw = partial(_autocorrelation, digest.sample.rows.starts)
-        plots = [
-            Plot(f"Residual autocorrelation of {short(each.name, 20)}", partial(draw, z))
-            for each, z in residuals.items()
-        ]
-        sections.append(Section("Autocorrelation", caption, plots, {}))
-    return sections
+        for each, values in residuals.items()
+    ]
+    return [
+        Section("Residuals", f"{what} {normal}", plots, {}),
+        Section("Autocorrelation", caption, lagged * chained, {}),
+    ]
 
 
-def pseudo_residuals(digest: Digest, variable: Variable) -> Floats:
-    """One for each row of the sample; NaN where the value is missing."""
-    values = variable.values(digest.sample.rows)
-    x = np.nan_to_num(values)
-    place = _at_most(digest, variable, x)
-    if variable.block.base.discrete:
-        rng = np.random.default_rng(digest.variables.index(variable) + 1)
-        place -= rng.random(len(x)) * (place - _at_most(digest, variable, x - 1))
-    return np.where(np.isnan(values), np.nan, ndtri(place.clip(ndtr(-_FURTHEST), ndtr(_FURTHEST))))
+def survival(digest: Digest) -> Section:
+    """For times that were cut short at various points, of which a histogram shows only the earlier ones."""
+    rows, plots = digest.sample.rows, []
+    for each in digest.leading(_MOST_COLUMNS, symbolic=False):
+        values, sides = each.values(rows), each.sides(rows)
+        if len(np.unique(values[sides > 0])) > 1 and not (sides < 0).any():
+            plots.append(Plot(f"Survival of {short(each.name, 20)}", partial(_survival, digest, each)))
+    caption = "The share that lasts longer than each value. Grey is the Kaplan-Meier estimate, and black the model's."
+    return Section("Survival", caption, plots, component_key(digest) | {"Whole model": INK, "Kaplan-Meier": GREY})
 
 
-def _at_most(digest: Digest, variable: Variable, x: Floats) -> Floats:
-    below = variable.marginal(digest.sample.rows).cdf(x)
-    below = np.where(np.abs(below - 0.5) > 0.5 + 1e-9, below % 1, below)  # an angle's gains 1 with each turn
-    return np.asarray((digest.sample.forecasts * below).sum(axis=0) + digest.noise(variable, x))
+def _survival(digest: Digest, variable: Variable, figure: FigureBase) -> None:
+    axes, values = figure.subplots(), variable.values(digest.sample.rows)
+    times, time_of_row = np.unique(values[~np.isnan(values)], return_inverse=True)
+    ended = np.bincount(time_of_row, variable.sides(digest.sample.rows)[~np.isnan(values)] == 0)
+    lasting = np.cumprod(1 - ended / np.bincount(time_of_row)[::-1].cumsum()[::-1])
+    x = np.linspace(min(times[0], 0), times[-1], 200)
+    axes.step(np.append(x[0], times), np.append(1, lasting), where="post", color=GREY, rasterized=len(times) > 500)
+    below = shares_below(digest, variable, np.append(x, np.inf))[:-1]
+    for component, curve in enumerate(below):
+        axes.plot(x, 1 - curve[:-1] / (curve[-1] or 1), color=colour(component), linewidth=1.2)
+    axes.plot(x, 1 - below.sum(axis=0)[:-1], color=INK, linewidth=1.1)
+    axes.set(xlabel=label(digest, variable), ylabel="Share that lasts longer", xlim=x[[0, -1]], ylim=(0, 1.02))
 
 
-def autocorrelations(residuals: Floats, starts: Ints, lags: int) -> tuple[Floats, Floats]:
-    """At lags from 1, over the pairs that lie in one run and are both observed; and the number of such pairs."""
-    runs = np.searchsorted(starts, np.arange(len(residuals)), "right")
-    standard = (residuals - np.nanmean(residuals)) / (np.nanstd(residuals) or 1.0)
-    sums, pairs = np.zeros((2, lags))
-    for lag in range(1, lags + 1):
-        products = (standard[lag:] * standard[:-lag])[runs[lag:] == runs[:-lag]]
-        sums[lag - 1], pairs[lag - 1] = np.nansum(products), np.isfinite(products).sum()
-    pairs[pairs == 0] = np.nan
-    return sums / pairs, pairs
-
-
-def _qq(residuals: Floats, figure: FigureBase) -> None:
-    axes, ordered = figure.subplots(), np.sort(residuals[~np.isnan(residuals)])
-    n = len(ordered)
+def _qq(residuals: Floats, apart: Bools, figure: FigureBase) -> None:
+    axes, n = figure.subplots(), np.count_nonzero(~np.isnan(residuals))
+    ordered, apart = np.sort(residuals)[:n], apart[np.argsort(residuals)]
     scores, ranks = ndtri((np.arange(n) + 0.5) / n), np.arange(n)
     if n > _MOST_POINTS:  # evenly spaced along the axis, which keeps every point of the tails
         ranks = np.unique(np.searchsorted(scores, np.linspace(scores[0], scores[-1], _MOST_POINTS)))
     low, high = (ndtri(betaincinv(ranks + 1, n - ranks, tail)) for tail in (0.025, 0.975))
     axes.fill_between(scores[ranks], low, high, color=_BAND, linewidth=0)
     axes.plot(scores[[0, -1]], scores[[0, -1]], color=INK, linewidth=0.7)
-    axes.plot(scores[ranks], ordered[ranks], "o", color=INK, markersize=2.6, markeredgewidth=0)
-    capped = f" (capped at ±{_FURTHEST:g})" * bool(np.abs(ordered).max() > _FURTHEST - 0.01)
+    exact, placed = ranks[~apart[ranks]], ranks[apart[ranks]]
+    axes.plot(scores[placed], ordered[placed], "o", color=GREY, markersize=3, markeredgewidth=0.5, fillstyle="none")
+    axes.plot(scores[exact], ordered[exact], "o", color=INK, markersize=2.6, markeredgewidth=0)
+    capped = f" (capped at ±{FURTHEST:g})" * bool(np.abs(ordered).max() > FURTHEST - 0.01)
     axes.set(xlabel="Normal quantile", ylabel=f"Pseudo-residual{capped}")
 
 
@@ -109,7 +118,7 @@ def _autocorrelation(starts: Ints, residuals: Floats, figure: FigureBase) -> Non
     axes.fill_between(sides, -band, band, color=_BAND, linewidth=0)
     axes.vlines(lags, 0, correlations, color=INK, linewidth=1.8)
     axes.axhline(0, color=INK, linewidth=0.7)
-    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    whole_ticks(axes.xaxis)
     axes.set(xlabel="Lag, in steps", ylabel="Autocorrelation", xlim=(0.3, lags[-1] + 0.7))
 
 
@@ -122,34 +131,34 @@ def trace(fitted: Fitted) -> Section:
 def criterion(fitted: Fitted) -> Section:
     rows, name = fitted.report.get("selection", ()), fitted.report.get("criterion", "bic")
     name = name if all(name in row for row in rows) else "bic"
-    caption = f"Each candidate's {name.upper()}. Lower is better, and the lowest is ringed. A gap under 2 means little."
-    plot = Plot(f"{name.upper()} against k", partial(_criterion, rows, name))
-    return Section("Choice of model", caption, [plot] * (len(rows) > 1), {})
+    caption = f"Each candidate's {name.upper()}. Lower is better, and a gap under 2 means little. The choice is ringed."
+    plot = Plot(f"{name.upper()} against k", partial(_criterion, rows, name, fitted.report.get("log_likelihood")))
+    return Section("Choice of model", caption, [plot] * (len({row["k"] for row in rows}) > 1), {})
 
 
 def _trace(values: Sequence[float], figure: FigureBase) -> None:
     axes = figure.subplots()
     axes.plot(values, color=INK, marker="o" if len(values) <= 30 else "", markersize=3, linewidth=1.2)
     axes.set(xlabel="Iteration", ylabel="Log-likelihood")
-    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    whole_ticks(axes.xaxis)
     # A run that starts at the top moves only by rounding, which the axis must not blow up.
     low, high = axes.get_ylim()
     axes.set_ylim(min(low, high - 0.01), max(high, max(values) + 0.0005))
     axes.ticklabel_format(axis="y", useOffset=False, style="plain")
 
 
-def _criterion(rows: Sequence[Mapping[str, Any]], name: str, figure: FigureBase) -> None:
+def _criterion(rows: Sequence[Mapping[str, Any]], name: str, chosen: float | None, figure: FigureBase) -> None:
     axes, lines = figure.subplots(), []
     structures = list(dict.fromkeys(row.get("covariance", "") for row in rows))
     for i, structure in enumerate(structures):
         points = sorted((row["k"], row[name]) for row in rows if row.get("covariance", "") == structure)
-        ink, marker = colour(i) if len(structures) > 1 else INK, _MARKERS[i % len(_MARKERS)]
-        lines += axes.plot(*zip(*points, strict=True), color=ink, marker=marker, markersize=3.5, linewidth=1)
-    best = min(rows, key=lambda row: row[name])
+        ink = colour(i) if len(structures) > 1 else INK
+        lines += axes.plot(*zip(*points, strict=True), color=ink, marker=marker(i), markersize=3.5, linewidth=1)
+    best = min(rows, key=lambda row: (row["log_likelihood"] != chosen, row[name]))
     axes.plot(best["k"], best[name], "o", color=INK, fillstyle="none", markersize=12)
     axes.set(xlabel="k", ylabel=name.upper())
     axes.margins(0.07)
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    whole_ticks(axes.xaxis)
     axes.ticklabel_format(axis="y", useOffset=False, style="plain")
     if len(structures) > 1:
         names = [short(structure) for structure in structures]

@@ -1,4 +1,4 @@
-"""The columns under the fitted components: histograms, pairs and item profiles."""
+"""The columns under the fitted components: histograms, pairs and profiles."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,78 +7,142 @@ from math import comb
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from emfit.arrays import Floats, Ints
+from emfit.arrays import Floats, Ints, ratio
 from emfit.fitting.summary import cutoffs
+from emfit.inference.diagnostics import Contrast
+from emfit.inference.residuals import Variable, noise_below, variables_of
 from emfit.model.families.base.elliptical import Elliptical
 from emfit.model.latent.base import NOISE
-from emfit.report.plots.digest import Digest, Variable
-from emfit.report.plots.style import INK, PALE, Plot, Section, colour, component_key, label, of_all, short
+from emfit.report.plots.digest import Digest
+from emfit.report.plots.style import (
+    INK,
+    PALE,
+    Plot,
+    Section,
+    colour,
+    component_key,
+    label,
+    marker,
+    of_all,
+    scatter,
+    short,
+    whole_ticks,
+)
 
-_CURVE_POINTS = 300
-_MOST_CONDITIONS = 400  # rows over which a conditional distribution is averaged
+_MOST_HISTOGRAMS, _MOST_PAIRED, _MOST_PROFILED = 6, 5, 30  # columns
+_CURVE_POINTS = 240
+_MOST_CONDITIONS = 1500  # rows over which a conditional distribution is averaged
 _MOST_LABELLED_CUTOFFS = 5
-_MOST_PAIRED = 5
-_MOST_POINTS = 3000  # in one panel
-_MOST_POINTS_IN_ALL = 6000
-_MOST_LINES = 48
-_MARKERS = "os^Dv<>PX*hpd"
+_MOST_POINTS, _MOST_POINTS_IN_ALL = 3000, 6000  # in one panel of pairs, and in all of them
+_MOST_SYMBOLS, _MOST_ANSWERS = 48, 10  # of a lone column, and of one question among several
+_QUESTIONS_ACROSS = 3
+_SEPARATING = " These are the columns that separate the {}s most."
 
 
 def histograms(digest: Digest) -> Section:
-    shown = digest.numeric
-    some = of_all(len(shown), sum(not variable.symbols for variable in digest.variables))
+    shown, noun = digest.leading(_MOST_HISTOGRAMS, symbolic=False), digest.model.latent.noun
+    some = of_all(len(shown), digest.count(symbolic=False))
     caption = (
-        f"Grey bars count the rows. Each colour is what one {digest.fitted.model.latent.noun} expects, and black is"
-        " their sum, which follows the bars if the model fits."
+        f"Grey bars count the rows. Each colour is what one {noun} expects, and black is their sum, which follows the"
+        " bars if the model fits."
     )
-    if cuts := cutoffs(digest.fitted.model) or []:
+    caption += _SEPARATING.format(noun) * bool(some)
+    if any(digest.bins[each].apart.any() for each in shown):
+        caption += " Zeros, and values that are only limits, are counted at the side, on a scale of their own."
+    if cuts := cutoffs(digest.model) or []:
         caption += " A dashed line is a cut-off: there the likeliest component changes."
-    plots = [
-        Plot(f"Histogram of {short(each.name, 20)}{some}", partial(_histogram, digest, each, cuts)) for each in shown
-    ]
-    return Section("Histograms", caption, plots, component_key(digest.fitted) | {"Whole model": INK, "Data": PALE})
+    plots = [Plot(f"Histogram of {short(v.name, 20)}{some}", partial(_histogram, digest, v, cuts)) for v in shown]
+    return Section("Histograms", caption, plots, component_key(digest) | {"Whole model": INK, "Data": PALE})
+
+
+def shares_below(digest: Digest, variable: Variable, x: Floats) -> Floats:
+    """(k + 1, len(x)): the probability that a row is at most x and of each component, or last of any noise."""
+    sample, rows, shares = digest.sample, None, digest.shares[:, None]
+    seen = np.flatnonzero(~np.isnan(variable.values(sample.rows)))
+    if variable.block.given and len(seen):
+        picks = np.random.default_rng(0).permutation(seen)[:_MOST_CONDITIONS]
+        rows, shares = sample.rows.pick(picks), sample.forecasts[:, picks]
+    below = (variable.marginal(rows).cdf(x[:, None, None]) * shares).mean(axis=-1).T
+    return np.vstack([below, noise_below(digest.model, variable, x)])
 
 
 def expected_rows(digest: Digest, variable: Variable, edges: Floats) -> Floats:
-    """(k + 1, bins): the rows that each component, and last any noise, expects between the edges."""
-    rows = digest.sample.rows
-    seen = np.flatnonzero(~np.isnan(variable.values(rows)))
-    conditions = rows.pick(np.random.default_rng(0).permutation(seen)[:_MOST_CONDITIONS])
-    below = variable.marginal(conditions if len(seen) else None).cdf(edges[:, None, None]).mean(axis=-1).T
-    probabilities = np.diff(np.vstack([digest.shares[:, None] * below, digest.noise(variable, edges)]))
-    return probabilities * digest.bins[variable].total
+    """(k + 1, bins): the exact values that each component, and last any noise, expects between the edges."""
+    below = shares_below(digest, variable, np.maximum(edges, 0) if variable.has_zeros else edges)
+    expected = np.diff(below) * digest.bins[variable].total
+    values, sides = variable.values(digest.sample.rows), variable.sides(digest.sample.rows)
+    for side in -1, 1:
+        # A row that a limit cut short stands for all that had this limit, and none of those can be seen beyond it.
+        if len(limits := values[(sides == side) & ~np.isnan(values)]):
+            beyond = side * (edges[:-1, None] / 2 + edges[1:, None] / 2 - limits) > 0
+            at_most = np.interp(limits, edges, below.sum(axis=0))
+            had_it = ratio(np.ones(len(limits)), at_most if side < 0 else 1 - at_most) / np.isfinite(values).sum()
+            expected *= np.maximum(1 - beyond @ had_it, 0)
+    return np.asarray(expected)
 
 
 def _histogram(digest: Digest, variable: Variable, cuts: list[float], figure: FigureBase) -> None:
-    axes, bins, discrete = figure.subplots(), digest.bins[variable], variable.block.base.discrete
+    bins, discrete = digest.bins[variable], variable.discrete
+    if bins.apart.any():
+        side, axes = figure.subplots(1, 2, width_ratios=[0.13 * np.count_nonzero(bins.apart), 1])
+        _apart(side, digest, variable)
+    else:
+        axes = figure.subplots()
+        axes.set_ylabel("Rows")
     width = bins.edges[1] - bins.edges[0]
     if discrete:
-        edges, scale = bins.edges, 1.0
+        edges = bins.edges
         axes.bar(edges[:-1] + width / 2, bins.counts, 0.85 * width, color=PALE)
-        axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+        whole_ticks(axes.xaxis)
     else:
-        edges = np.linspace(bins.edges[0] - width, bins.edges[-1] + width, _CURVE_POINTS)
-        scale = width * (_CURVE_POINTS - 1) / (edges[-1] - edges[0])
+        margin = 0 if bins.logarithmic or bins.apart.any() else width
+        spaced = np.geomspace if bins.logarithmic else np.linspace
+        edges = spaced(bins.edges[0] - margin, bins.edges[-1] + margin, _CURVE_POINTS)
         axes.stairs(bins.counts, bins.edges, fill=True, color=PALE)
-    x, expected = edges[:-1] + np.diff(edges) / 2, expected_rows(digest, variable, edges) * scale
+    stretch = np.log(bins.edges[1] / bins.edges[0]) / np.log(edges[1] / edges[0]) if bins.logarithmic else None
+    expected = expected_rows(digest, variable, edges) * (stretch or width / (edges[1] - edges[0]))
     # A component that sits on one value would otherwise flatten all the rest.
-    top = 1.14 * max(bins.counts.max(), min(expected.sum(axis=0).max(), 1.5 * bins.counts.max()))
-    _curves(axes, x, expected, top, discrete)
-    _cutoffs(axes, [cut for cut in cuts if edges[0] < cut < edges[-1]], width)
+    top = 1.14 * max(bins.counts.max(), min(expected.sum(axis=0).max(), 1.5 * bins.counts.max())) or 1.0
+    _curves(axes, edges[:-1] + np.diff(edges) / 2, expected, top, discrete)
+    _cutoffs(axes, [cut for cut in cuts if edges[0] < cut < edges[-1]], bins.edges)
     beyond = f"\n{bins.beyond:,.6g} off the axis: values span {bins.extent[0]:.4g} to {bins.extent[1]:.4g}"
-    axes.set(xlabel=label(variable) + beyond * bool(bins.beyond), ylabel="Rows", ylim=(0, top))
-    axes.set_xlim(edges[0], edges[-1])
-    axes.locator_params("y", integer=True)
+    scale_like_bins(axes, "x", digest, variable)
+    axes.set(xlabel=label(digest, variable) + beyond * bool(bins.beyond), ylim=(0, top), xlim=edges[[0, -1]])
+    whole_ticks(axes.yaxis)
+
+
+def scale_like_bins(axes: Axes, which: str, digest: Digest, variable: Variable) -> None:
+    if digest.bins[variable].logarithmic:
+        axes.set(**{f"{which}scale": "log"})
+        getattr(axes, f"{which}axis").set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.6g}"))
+        getattr(axes, f"{which}axis").set_minor_formatter(NullFormatter())
+
+
+def _apart(axes: Axes, digest: Digest, variable: Variable) -> None:
+    """Bars for the zeros and the limits, each with what the model expects if that is at one value."""
+    bins, rows, labels = digest.bins[variable], digest.sample.rows, []
+    for place, side in enumerate(np.flatnonzero(bins.apart) - 1):
+        axes.bar(place, bins.apart[side + 1], 0.8, color=PALE)
+        at = np.unique(variable.values(rows)[variable.apart(rows) & (variable.sides(rows) == side)])
+        labels.append(["<", "", ">"][side + 1] + (f"{at[0]:.6g}" if len(at) == 1 else "limit" if side else "0"))
+        if len(at) == 1:
+            ends = [[-np.inf, at[0]], [np.nextafter(at[0], -np.inf), at[0]], [at[0], np.inf]][side + 1]
+            expected = np.diff(shares_below(digest, variable, np.array(ends)))[:-1, 0] * bins.total
+            axes.plot(place, expected.sum(), "_", color=INK, markersize=14)
+            axes.scatter([place] * len(expected), expected, 14, list(map(colour, range(len(expected)))), zorder=3)
+    axes.set_xticks(range(len(labels)), labels, rotation=90 * (len(labels) > 1))
+    axes.set(ylabel="Rows", xlim=(-0.6, len(labels) - 0.4), ylim=(0, None))
+    whole_ticks(axes.yaxis)
 
 
 def _curves(axes: Axes, x: Floats, expected: Floats, top: float, discrete: bool) -> None:
     *components, noise = expected
-    marker, thickness = ("o", 0.7) if discrete else ("", 1.6)
-    axes.plot(x, expected.sum(axis=0), color=INK, marker=marker, markersize=4.5, linewidth=min(thickness, 1.1))
+    dot, thickness = ("o", 0.7) if discrete else ("", 1.6)
+    axes.plot(x, expected.sum(axis=0), color=INK, marker=dot, markersize=4.5, linewidth=min(thickness, 1.1))
     for component, curve in enumerate(components):
-        axes.plot(x, curve, color=colour(component), marker=marker, markersize=3.5, linewidth=thickness)
+        axes.plot(x, curve, color=colour(component), marker=dot, markersize=3.5, linewidth=thickness)
         if len(components) > 2 and curve.max() > top / 100:
             peak = x[curve.argmax()], min(curve.max(), 0.92 * top)
             axes.annotate(str(component), peak, (0, 3), textcoords="offset points", ha="center", fontsize=8)
@@ -86,32 +150,32 @@ def _curves(axes: Axes, x: Floats, expected: Floats, top: float, discrete: bool)
         axes.plot(x, noise, color=colour(NOISE))
 
 
-def _cutoffs(axes: Axes, cuts: list[float], bin_width: float) -> None:
+def _cutoffs(axes: Axes, cuts: list[float], edges: Floats) -> None:
     for cut in cuts:
         axes.axvline(cut, color=INK, linestyle="--", linewidth=0.8)
         if len(cuts) <= _MOST_LABELLED_CUTOFFS:
-            digits = 2 + int(np.log10(max(10 * abs(cut) / bin_width, 1)))
+            digits = 2 + int(np.log10(max(10 * abs(cut) / np.interp(cut, edges[:-1], np.diff(edges)), 1)))
             place = (cut, 1), (2, -2), ("data", "axes fraction"), "offset points"
-            axes.annotate(f"{cut:.{digits}g}", *place, rotation=90, va="top", fontsize=8)
+            axes.annotate(f"{float(f'{cut:.{digits}g}'):.12g}", *place, rotation=90, va="top", fontsize=8)
 
 
 def pairs(digest: Digest) -> Section:
-    shown, sample, noun = digest.numeric[:_MOST_PAIRED], digest.sample, digest.fitted.model.latent.noun
+    shown, sample, noun = digest.leading(_MOST_PAIRED, symbolic=False), digest.sample, digest.model.latent.noun
     most = min(_MOST_POINTS, _MOST_POINTS_IN_ALL // max(1, comb(len(shown), 2)))
     picks = np.random.default_rng(0).permutation(sample.rows.rows)[:most]
-    title = "Pairs" + of_all(len(shown), sum(not variable.symbols for variable in digest.variables))
-    if len(picks) < sample.rows.rows or not sample.whole:
-        title += f", a sample of {len(picks):,} rows"
+    some = of_all(len(shown), digest.count(symbolic=False))
+    title = f"Pairs{some}" + f", a sample of {len(picks):,} rows" * (len(picks) < sample.rows.rows or not sample.whole)
     caption = f"Each point is a row, in the colour of its {noun}. A number marks the centre of a {noun}."
+    caption += _SEPARATING.format(noun) * bool(some)
     if sum(isinstance(variable.block, Elliptical) for variable in shown) > 1:
         caption += f" Along either axis, an ellipse spans 95% of its {noun}."
-    if any(variable.block.base.discrete for variable in shown):
+    if any(variable.discrete for variable in shown):
         caption += " Counts are jittered."
     if any(digest.bins[variable].beyond for variable in shown):
         caption += " Values that are off the axis of their histogram are left out."
     draw = partial(_scatter_matrix, digest, shown, picks)
     plot = Plot(title, draw, 1.0 + 1.7 * len(shown), wide=True) if len(shown) > 2 else Plot(title, draw)
-    return Section("Pairs of columns", caption, [plot] * (len(shown) > 1), component_key(digest.fitted))
+    return Section("Pairs of columns", caption, [plot] * (len(shown) > 1), component_key(digest))
 
 
 def ellipses(across: Variable, up: Variable) -> Floats | None:
@@ -131,80 +195,109 @@ def ellipses(across: Variable, up: Variable) -> Floats | None:
 
 def _scatter_matrix(digest: Digest, shown: Sequence[Variable], picks: Ints, figure: FigureBase) -> None:
     rng, size = np.random.default_rng(0), len(shown) - 1
-    jitter = {each: rng.uniform(-0.3, 0.3, len(picks)) * each.block.base.discrete for each in shown}
+    jitter = {each: rng.uniform(-0.3, 0.3, len(picks)) * each.discrete for each in shown}
     values = {each: each.values(digest.sample.rows)[picks] + jitter[each] for each in shown}
-    colours = [colour(owner) for owner in digest.sample.owners[picks]]
     grid = figure.add_gridspec(size, size)
     for row, up in enumerate(shown[1:]):
         for column, across in enumerate(shown[: row + 1]):
             axes = figure.add_subplot(grid[row, column])
-            axes.set(xlim=_limits(digest, across), ylim=_limits(digest, up))
-            area, many = np.clip(3000 / len(picks), 3, 12), len(picks) * size**2 > 1500
-            axes.scatter(values[across], values[up], area, colours, alpha=0.7, linewidths=0, rasterized=many)
-            _components(axes, across, up, many)
-            axes.set(xlabel=label(across, 24), ylabel=label(up, 24))
             axes.locator_params(nbins=4 if size > 1 else 6)
+            for which, variable in ("x", across), ("y", up):
+                scale_like_bins(axes, which, digest, variable)
+                axes.set(**{f"{which}lim": limits(digest, variable), f"{which}label": label(digest, variable, 24)})
+            scatter(axes, values[across], values[up], digest.owners[picks], panels=size**2)
+            _components(axes, digest, across, up, len(picks) * size**2 > 1500)
             axes.label_outer()
 
 
-def _limits(digest: Digest, variable: Variable) -> tuple[float, float]:
-    low, high = digest.bins[variable].edges[[0, -1]]
-    return low - (high - low) / 15, high + (high - low) / 15
+def limits(digest: Digest, variable: Variable) -> tuple[float, float]:
+    """Of an axis that shows all but the wild values."""
+    bins, rows = digest.bins[variable], digest.sample.rows
+    ends = np.append(bins.edges[[0, -1]], variable.values(rows)[variable.apart(rows)])
+    if bins.logarithmic:
+        return ends[ends > 0].min() / 1.3, ends.max() * 1.3
+    return ends.min() - np.ptp(ends) / 20, ends.max() + np.ptp(ends) / 20
 
 
-def _components(axes: Axes, across: Variable, up: Variable, rasterized: bool) -> None:
+def _components(axes: Axes, digest: Digest, across: Variable, up: Variable, rasterized: bool) -> None:
     outlines = ellipses(across, up)
     for component, outline in enumerate([] if outlines is None else outlines):
         axes.plot(*outline, color=colour(component), linewidth=1.3, rasterized=rasterized)
     plate = {"facecolor": "white", "alpha": 0.6, "linewidth": 0, "pad": 0.5}
-    for component, centre in enumerate(zip(across.centres, up.centres, strict=True)):
+    centres = {each.variable: each.means[:-1] for each in digest.contrasts}  # a regression has no centre of its own
+    across_centres, up_centres = (centres[each] if each.block.given else each.centres for each in (across, up))
+    for component, centre in enumerate(zip(across_centres, up_centres, strict=True)):
         axes.annotate(str(component), centre, ha="center", va="center", size=8, weight="bold", bbox=plate)
 
 
-def profiles(digest: Digest) -> Section:
-    caption = (
-        f"A marker is a symbol's probability in one {digest.fitted.model.latent.noun}, and a grey bar is its"
-        " share of the data. The further apart the markers, the more the symbol tells."
+def mean_profiles(digest: Digest) -> Section:
+    noun, order = digest.model.latent.noun, variables_of(digest.model)
+    shown = [each for each in digest.contrasts if not each.variable.symbols][:_MOST_PROFILED]
+    shown.sort(key=lambda each: order.index(each.variable))
+    some = of_all(len(shown), digest.count(symbolic=False))
+    caption = f"How far each {noun}'s mean lies from that of all the rows, in standard deviations of all the rows."
+    draw, tall = partial(_means, digest, shown), len(shown) > 8
+    plots = [Plot(f"Profile of means{some}", draw, max(3.1, 0.9 + 0.21 * len(shown)), wide=tall)]
+    wanted = len(shown) > 2 and digest.model.k > 1
+    return Section(
+        "Profile of means", caption + _SEPARATING.format(noun) * bool(some), plots * wanted, component_key(digest)
     )
-    items = digest.symbolic
-    if any(len(item.symbols) == 2 for item in items) and len(items) > 1:
-        caption += " Of two symbols only the second is shown: the first has the rest of the probability."
-    shown = {item: _symbols_shown(digest, item) for item in items}
-    lines = sum(map(len, shown.values()))
-    title = "Item profiles" + of_all(len(items), sum(bool(variable.symbols) for variable in digest.variables))
-    if any(len(codes) < len(item.symbols) > 2 for item, codes in shown.items()):
-        title += ", commonest symbols"
-    longest = max(map(len, _labels(shown)), default=0)
-    plot = Plot(title, partial(_items, digest, shown), max(3.1, 0.9 + 0.19 * lines), wide=lines > 12 or longest > 16)
-    return Section("Item profiles", caption, [plot] * bool(items), component_key(digest.fitted) | {"Data": PALE})
 
 
-def _symbols_shown(digest: Digest, item: Variable) -> Ints:
-    if len(item.symbols) == 2 and len(digest.symbolic) > 1:
-        return np.array([1])
-    return np.sort(np.argsort(-digest.bins[item].counts, kind="stable")[: _MOST_LINES // len(digest.symbolic)])
+def _means(digest: Digest, shown: Sequence[Contrast], figure: FigureBase) -> None:
+    axes, places = figure.subplots(), np.arange(len(shown), dtype=float)
+    axes.axvline(0, color=PALE, linewidth=1.5)
+    _profile(axes, np.array([np.where(each.sizes[:-1] > 0, each.standardised, np.nan) for each in shown]).T, places)
+    axes.set_yticks(places, [label(digest, each.variable, 24) for each in shown])
+    axes.set(xlabel="Standardised mean", ylim=(len(shown) - 0.5, -0.5))
+    axes.grid(axis="y", color="#eeeeee")
 
 
-def _labels(shown: dict[Variable, Ints]) -> list[str]:
-    return [
-        f"{short(item.name, 18)}: " * (len(shown) > 1) + short(item.symbols[code], 18)
-        for item, codes in shown.items()
-        for code in codes
-    ]
+def _profile(axes: Axes, profiles: Floats, places: Floats) -> None:
+    for j, profile in enumerate(profiles):
+        axes.plot(profile, places, color=colour(j), marker=marker(j), markersize=4.5, linewidth=0.9, clip_on=False)
 
 
-def _items(digest: Digest, shown: dict[Variable, Ints], figure: FigureBase) -> None:
-    axes, labels = figure.subplots(), _labels(shown)
-    lengths = np.array([len(codes) for codes in shown.values()])
-    gaps = np.cumsum(lengths)[:-1] if lengths.max() > 1 else np.zeros(0, int)
-    places = np.arange(len(labels)) + 0.5 * np.searchsorted(gaps, np.arange(len(labels)), "right")
-    observed = [digest.bins[item].counts[codes] / digest.bins[item].total for item, codes in shown.items()]
-    axes.barh(places, np.concatenate(observed), 0.7, color=PALE)
-    probabilities = np.hstack([item.symbol_probabilities()[:, codes] for item, codes in shown.items()])
-    for component, profile in enumerate(probabilities):
-        line = np.insert([profile, places], gaps, np.nan, axis=1)
-        marker = _MARKERS[component % len(_MARKERS)]
-        axes.plot(*line, color=colour(component), marker=marker, markersize=5, linewidth=0.8, clip_on=False)
-    axes.set_yticks(places, labels)
-    axes.set(xlabel="Probability", ylabel="Column: symbol" if len(shown) > 1 else short(next(iter(shown)).name))
-    axes.set(xlim=(0, min(1.0, axes.get_xlim()[1])), ylim=(places[-1] + 0.7, -0.7))
+def item_profiles(digest: Digest) -> Section:
+    noun, items = digest.model.latent.noun, digest.leading(digest.count(), symbolic=True)
+    some = of_all(len(items), digest.count(symbolic=True))
+    caption = (
+        f"A marker is a symbol's probability in one {noun}, and a grey bar is its share of the data. The further apart"
+        " the markers, the more the symbol tells."
+    )
+    caption += _SEPARATING.format(noun) * bool(some)
+    most = _MOST_SYMBOLS if len(items) == 1 else _MOST_ANSWERS
+    shown = {item: np.sort(np.argsort(-digest.bins[item].counts, kind="stable")[:most]) for item in items}
+    title = f"Item profiles{some}" + ", commonest symbols" * any(len(item.symbols) > most for item in items)
+    panels = [[(item, code) for code in codes] for item, codes in shown.items()]
+    if len(items) > 1 and all(len(item.symbols) <= 2 for item in items):
+        caption += " Of two symbols only the second is shown: the first has the rest."
+        panels = [[panel[-1] for panel in panels]]
+    heights = [max(map(len, panels[at : at + _QUESTIONS_ACROSS])) for at in range(0, len(panels), _QUESTIONS_ACROSS)]
+    height = max(3.1 if len(panels) == 1 else 2.0, 0.5 + sum(0.45 + 0.2 * lines for lines in heights))
+    wide = len(panels) > 1 or sum(heights) > 12 or any(len(text) > 16 for panel in panels for text in _answers(panel))
+    plot = Plot(title, partial(_items, digest, panels, heights), height, wide)
+    return Section("Item profiles", caption, [plot] * bool(items), component_key(digest) | {"Data": PALE})
+
+
+def _answers(panel: Sequence[tuple[Variable, int]]) -> list[str]:
+    several = panel[0][0] != panel[-1][0]
+    return [f"{short(item.name, 18)}: " * several + short(item.symbols[code], 18) for item, code in panel]
+
+
+def _items(digest: Digest, panels: list[list[tuple[Variable, int]]], heights: list[int], figure: FigureBase) -> None:
+    """A panel for each question."""
+    across = min(len(panels), _QUESTIONS_ACROSS)
+    grid, first = figure.add_gridspec(len(heights), across, height_ratios=heights), None
+    in_data = {each.variable: each.means[:-1] for each in digest.contrasts}  # under a formula, over these covariates
+    for number, panel in enumerate(panels):
+        axes = figure.add_subplot(grid[number], sharex=first)
+        first, places = first or axes, np.arange(len(panel), dtype=float)
+        axes.barh(places, [digest.bins[v].counts[code] / digest.bins[v].total for v, code in panel], 0.7, color=PALE)
+        fitted = [(in_data[v] if v.block.given else v.block.predictive().means[..., 0])[:, code] for v, code in panel]
+        _profile(axes, np.array(fitted).T, places)
+        axes.set_yticks(places, _answers(panel))
+        axes.set(ylim=(len(panel) - 0.4, -0.6), xlabel="Probability" * (number >= len(panels) - across))
+        if panel[0][0] == panel[-1][0]:
+            axes.set_title(short(panel[0][0].name, 30), size=9, pad=3)
+    axes.set_xlim(0, min(1.0, axes.get_xlim()[1]))

@@ -8,22 +8,26 @@ from contextlib import contextmanager
 from dataclasses import replace
 from html import escape
 from io import BytesIO
+from itertools import count, pairwise
 from pathlib import PurePath
 from typing import Any
 
 from matplotlib import style
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.font_manager import fontManager
 from matplotlib.patches import Patch
+from matplotlib.text import Text
 from PIL import Image
 
 from emfit.data import Account
 from emfit.model.latent.markov import Markov
 from emfit.modelfile.fitted import Fitted
-from emfit.report.plots.checks import checks, criterion, trace
-from emfit.report.plots.columns import histograms, pairs, profiles
+from emfit.report.plots.checks import criterion, residual_checks, survival, trace
+from emfit.report.plots.columns import histograms, item_profiles, mean_profiles, pairs
+from emfit.report.plots.covariates import fitted_lines, latent_probabilities
 from emfit.report.plots.digest import Digest
-from emfit.report.plots.series import over_time, transitions
+from emfit.report.plots.series import over_time, side_by_side, tracks, transitions
 from emfit.report.plots.style import Key, Plot, Section
 from emfit.report.tables import tables
 from emfit.report.terminal import inert
@@ -83,14 +87,19 @@ tbody th { font-weight: normal }
 
 
 def sections(digest: Digest) -> list[Section]:
-    fitted, latent = digest.fitted, digest.fitted.model.latent
+    fitted, latent = digest.fitted, digest.model.latent
     candidates = [
-        *([over_time(digest)] if digest.timelines else []),
+        tracks(digest),
+        side_by_side(digest, digest.lanes) if digest.lanes else over_time(digest),
+        fitted_lines(digest),
+        latent_probabilities(digest),
+        mean_profiles(digest),
+        survival(digest),
         histograms(digest),
         pairs(digest),
-        profiles(digest),
+        item_profiles(digest),
         *([transitions(latent)] if isinstance(latent, Markov) else []),
-        *checks(digest),
+        *residual_checks(digest),
         trace(fitted),
         criterion(fitted),
     ]
@@ -154,8 +163,29 @@ def _draw(plot: Plot, figure: FigureBase) -> None:
     plot.draw(figure)
 
 
+def settle(figure: Figure) -> None:
+    """Fix the layout. Then, where tick labels would touch, keep only every second or third."""
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        labels = tick_labels(axis)
+        boxes = [each.get_window_extent().padded(*(2, 0) if axis is axis.axes.xaxis else (0, -1)) for each in labels]
+        strides = (n for n in count(1) if not any(a.overlaps(b) for a, b in pairwise(boxes[::n])))
+        for hidden in set(labels) - set(labels[:: next(strides)]):
+            hidden.set_visible(False)
+
+
+def tick_labels(axis: Axis) -> list[Text]:
+    """Those that are drawn."""
+    low, high = sorted(axis.get_view_interval())
+    ticks = zip(axis.get_majorticklocs(), axis.get_major_ticks(), strict=False)
+    shown = (label for at, tick in ticks if low <= at <= high for label in (tick.label1, tick.label2))
+    return [label for label in shown if label.get_visible() and label.get_text()]
+
+
 def _saved(figure: Figure, format: str) -> bytes:
     file = BytesIO()
+    settle(figure)
     figure.savefig(file, format=format, dpi=100, metadata=_UNDATED[format])
     return file.getvalue()
 

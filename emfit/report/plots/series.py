@@ -1,21 +1,41 @@
-"""A chain: its values over time, above the states and their probabilities; and its transitions."""
+"""A chain: its values and states over time, its tracks on a map, and its transitions."""
 
 from functools import partial
 from math import ceil, log10
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from emfit.arrays import Floats, Ints
+from emfit.arrays import Floats, Ints, ratio
+from emfit.data.transforms import latitude_among
+from emfit.inference.residuals import Variable
 from emfit.model.latent.markov import Markov
-from emfit.report.plots.digest import MOST_SEQUENCES, Digest, Stretches, Variable
-from emfit.report.plots.style import INK, PALE, Plot, Section, colour, component_key, label, of_all, short
+from emfit.report.plots.columns import limits, scale_like_bins
+from emfit.report.plots.digest import Digest, Lanes, Stretches
+from emfit.report.plots.style import (
+    INK,
+    PALE,
+    Plot,
+    Section,
+    colour,
+    component_key,
+    label,
+    of_all,
+    scatter,
+    short,
+    whole_ticks,
+)
 
 _MOST_SYMBOLS = 30
 _NAMED_SHARE = 0.07  # of the axis
+_MOST_NAMED_LANES = 40
 _MOST_WRITTEN = 8  # states whose probabilities fit in the cells
+
+_Panel = tuple[Variable, bool]  # a column, and whether it is in the data's own units in spite of a transform
 
 
 def over_time(digest: Digest) -> Section:
@@ -23,93 +43,157 @@ def over_time(digest: Digest) -> Section:
         "Values have the colour of their state on the likeliest path, which the strip repeats. Below it, the height of"
         " each colour is that state's probability given all the data: mixed colours mean doubt."
     )
-    if digest.timelines[0].thinned:
+    if len(digest.series) > 1:
         caption += " The whole series is drawn in stretches: their extremes, a sample of values, and average states."
-    if (sequences := len(digest.data.sequence_names)) > 1:
-        marked = "; dashed lines part them" * (sequences <= MOST_SEQUENCES)
-        caption += f" The {sequences:,} sequences are laid end to end{marked}."
-    if any(digest.bins[variable].beyond for variable in digest.timelines[0].variables):
+    if len(digest.starts) > 1:
+        caption += f" The {len(digest.starts):,} sequences are laid end to end; dashed lines part them."
+    if any(digest.bins[variable].beyond for stretches in digest.series for variable in stretches.variables):
         caption += " A triangle is a value far off the axis."
     plots = []
-    for timeline in digest.timelines:
-        # Thinned, symbols would be solid lines.
-        most = 0 if timeline.thinned else _MOST_SYMBOLS
-        heights = {each: max(1.6, 0.13 * len(each.symbols)) for each in timeline.variables if len(each.symbols) <= most}
-        title = "States over time" if timeline is digest.timelines[0] else f"The first {timeline.length} steps"
-        title += of_all(len(heights), len(digest.variables)) if heights else ""
-        draw = partial(_draw, digest, timeline, heights)
-        plots.append(Plot(title, draw, 2.2 + sum(heights.values()), wide=True))
-    return Section("States over time", caption, plots, component_key(digest.fitted))
+    for stretches in digest.series:
+        most = 0 if stretches.thinned else _MOST_SYMBOLS  # thinned, symbols would be solid lines
+        shown = [each for each in stretches.variables if len(each.symbols) <= most]
+        panels = [(each, original) for each in shown for original in [True] * bool(digest.transform(each)) + [False]]
+        heights = {panel: max(1.6 if len(panels) < 4 else 1.2, 0.15 * len(panel[0].symbols)) for panel in panels}
+        title = "States over time" if stretches is digest.series[0] else f"The latest {len(stretches.rows)} steps"
+        title += of_all(len(shown), digest.count()) if shown else ""
+        plots.append(Plot(title, partial(_series, digest, stretches, heights), 2.2 + sum(heights.values()), wide=True))
+    return Section("States over time", caption, plots, component_key(digest))
 
 
-def _draw(digest: Digest, timeline: Stretches, heights: dict[Variable, float], figure: FigureBase) -> None:
-    panels = figure.subplots(len(heights) + 2, sharex=True, height_ratios=[*heights.values(), 0.25, 1])
-    starts = timeline.starts
-    for axes, variable in zip(panels, heights, strict=False):
-        _values(axes, digest, variable, timeline)
-    _stack(panels[-2], timeline, timeline.visits)
-    _stack(panels[-1], timeline, timeline.probabilities)
+def _series(digest: Digest, stretches: Stretches, heights: dict[_Panel, float], figure: FigureBase) -> None:
+    panels, rows = (
+        figure.subplots(len(heights) + 2, sharex=True, height_ratios=[*heights.values(), 0.25, 1]),
+        stretches.rows,
+    )
+    for axes, (variable, original) in zip(panels, heights, strict=False):
+        _values(axes, digest, stretches, variable, original)
+    for axes, sums in zip(panels[-2:], (stretches.path, stretches.probabilities), strict=True):
+        _stack(axes, stretches.edges - 0.5, sums)
     panels[-2].set(ylabel="Path", yticks=[])
-    panels[-1].set(ylabel="Probability", yticks=[0, 0.5, 1], xlim=(-0.5, timeline.length - 0.5))
-    _steps(panels[-1], digest, timeline.length)
-    if len(digest.data.sequence_names) > 1 and len(starts) <= MOST_SEQUENCES:
+    panels[-1].set(ylabel="Probability", yticks=[0, 0.5, 1], xlim=(rows.start - 0.5, rows.stop - 0.5))
+    _steps(panels[-1], digest, rows)
+    if len(digest.starts) > 1:
         for axes in panels:
-            axes.vlines(starts[1:] - 0.5, 0, 1, INK, "--", linewidth=0.7, transform=axes.get_xaxis_transform())
-        _name_sequences(panels[0], digest, starts, timeline.length)
+            axes.vlines(digest.starts[1:] - 0.5, 0, 1, INK, "--", linewidth=0.7, transform=axes.get_xaxis_transform())
+        _name_sequences(panels[0], digest, rows)
     figure.align_ylabels(panels)
 
 
-def _values(axes: Axes, digest: Digest, variable: Variable, timeline: Stretches) -> None:
-    positions, values, states = timeline.points(variable)
-    many = len(values) * len(timeline.variables) > 500
+def _values(axes: Axes, digest: Digest, stretches: Stretches, variable: Variable, original: bool) -> None:
+    (positions, values, states), transform = stretches.points(variable), digest.transform(variable)
     if variable.symbols:
         axes.set_yticks(range(len(variable.symbols)), [short(symbol, 12) for symbol in variable.symbols])
         axes.set_ylim(len(variable.symbols) - 0.5, -0.5)
+    elif original and transform and transform.is_change:
+        values = np.where(np.isnan(values), np.nan, digest.data.numbers(positions.astype(np.int64), variable.name))
+    elif original and transform:
+        values = transform.invert(values)
     else:
         values = _within_axis(axes, digest, variable, positions, values)
-    if not (variable.symbols or timeline.thinned):
-        line = np.insert([positions, values], timeline.starts[1:], np.nan, axis=1)
-        axes.plot(*line, color=PALE, linewidth=0.7, zorder=1, rasterized=many)
-    area, colours = np.clip(3000 / len(values), 3, 16), [colour(int(state)) for state in states]
-    axes.scatter(positions, values, area, colours, linewidths=0, rasterized=many)
-    axes.set_ylabel(label(variable, 20).replace(" (", "\n("))
+    if not (variable.symbols or stretches.thinned):
+        line = np.insert([positions, values], np.searchsorted(positions, digest.starts), np.nan, axis=1)
+        axes.plot(*line, color=PALE, linewidth=0.7, zorder=1, rasterized=len(values) > 500)
+    scatter(axes, positions, values, states.astype(np.int64), 1.0, len(stretches.variables))
+    axes.set_ylabel(short(variable.name, 20) if original else label(digest, variable, 20).replace(" (", "\n("))
 
 
 def _within_axis(axes: Axes, digest: Digest, variable: Variable, positions: Floats, values: Floats) -> Floats:
     """Wild values are drawn at the edge, in a triangle."""
-    low, high = digest.bins[variable].edges[[0, -1]]
-    for wild, edge, marker in ((values < low, low, "v"), (values > high, high, "^")):
-        axes.plot(positions[wild], np.full(wild.sum(), edge), marker, color=INK, fillstyle="none", markersize=8)
+    scale_like_bins(axes, "y", digest, variable)
+    low, high = limits(digest, variable)
+    for wild, edge, shape in ((values < low, low, "v"), (values > high, high, "^")):
+        if digest.bins[variable].beyond:
+            axes.plot(positions[wild], np.full(wild.sum(), edge), shape, color=INK, fillstyle="none", markersize=8)
     return values.clip(low, high)
 
 
-def _stack(axes: Axes, timeline: Stretches, sums: Floats) -> None:
+def _stack(axes: Axes, edges: Floats, sums: Floats) -> None:
     """Each colour runs down to the floor, under the next, so that no seam shows between them."""
-    tops = np.cumsum(sums / np.diff(timeline.edges), axis=0)
+    tops = np.cumsum(ratio(sums, sums.sum(axis=0)), axis=0)
     for state in reversed(range(len(tops))):
-        x, top = np.repeat(timeline.edges - 0.5, 2)[1:-1], np.repeat(tops[state], 2)
+        x, top = np.repeat(edges, 2)[1:-1], np.repeat(tops[state], 2)
         axes.fill_between(x, top, color=colour(state), linewidth=0, rasterized=tops.size > 600)
     axes.set_ylim(0, 1)
 
 
-def _steps(axes: Axes, digest: Digest, length: int) -> None:
+def _steps(axes: Axes, digest: Digest, rows: range) -> None:
     time = digest.time
-    steps = MaxNLocator(5 if time else 8, steps=[1, 2, 5, 10], integer=True).tick_values(0, length - 1)
-    ticks = sorted({int(step) for step in steps if 0 <= step < length})
+    steps = MaxNLocator(6 if time else 8, steps=[1, 2, 5, 10], integer=True).tick_values(rows.start, rows.stop - 1)
+    ticks = sorted({int(step) for step in steps if int(step) in rows})
     if time:
-        axes.set_xticks(ticks, [short(digest.data.cell(tick, time), 20) for tick in ticks])
+        axes.set_xticks(ticks, [short(cell, 20) for cell in digest.data.cells(np.array(ticks), time).to_pylist()])
     else:
         axes.set_xticks(ticks)
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.set_xlabel(short(time or "Step"))
 
 
-def _name_sequences(axes: Axes, digest: Digest, starts: Ints, length: int) -> None:
+def _name_sequences(axes: Axes, digest: Digest, rows: range) -> None:
     """Above those that are long enough to hold a name."""
-    for name, start, steps in zip(digest.data.sequence_names, starts, np.diff(starts, append=length), strict=False):
-        if steps >= _NAMED_SHARE * length:
-            text = short(name, int(100 * steps / length))
+    starts = np.maximum(digest.starts, rows.start)
+    for name, start, steps in zip(digest.data.sequence_names, starts, np.diff(starts, append=rows.stop), strict=False):
+        if steps >= _NAMED_SHARE * len(rows):
+            text = short(name, int(100 * steps / len(rows)))
             axes.text(start + (steps - 1) / 2, 1.03, text, ha="center", size=8, transform=axes.get_xaxis_transform())
+
+
+def side_by_side(digest: Digest, lanes: Lanes) -> Section:
+    caption = (
+        "Each row is a sequence, in the colours of its likeliest path, and rows are sorted by their states. Below, the"
+        " height of each colour is that state's share of all the sequences that reach a step."
+    )
+    caption += f" One step in {lanes.stride:,} is drawn." * (lanes.stride > 1)
+    caption += f" A few sequences go on, for up to {lanes.longest:,} steps." * (lanes.steps < lanes.longest)
+    title = "States by step" + of_all(len(lanes.chosen), len(digest.starts), "sequences")
+    height = 0.15 * len(lanes.chosen) if len(lanes.chosen) <= _MOST_NAMED_LANES else 3.6
+    plot = Plot(title, partial(_lanes, digest, lanes, height), height + 2.2, wide=True)
+    return Section("States by step", caption, [plot], component_key(digest))
+
+
+def _lanes(digest: Digest, lanes: Lanes, height: float, figure: FigureBase) -> None:
+    (paths, shares), k = figure.subplots(2, sharex=True, height_ratios=[height, 1.3]), digest.model.k
+    order = np.lexsort([*np.nan_to_num(lanes.states, nan=k).T[::-1], np.nanmean(lanes.states, axis=1)])
+    edges = 0.5 + digest.model.lags + lanes.stride * np.arange(lanes.states.shape[1] + 1.0)
+    colours, extent = ListedColormap(list(map(colour, range(k)))), (edges[0], edges[-1], len(order) - 0.5, -0.5)
+    paths.imshow(lanes.states[order], colours, None, aspect="auto", interpolation="none", extent=extent).set_clim(
+        -0.5, k - 0.5
+    )
+    names = [short(digest.data.sequence_names[i], 16) for i in lanes.chosen[order]] * (len(order) <= _MOST_NAMED_LANES)
+    paths.set_yticks(range(len(names)), names, size=7.5)
+    paths.hlines(np.arange(1, len(names)) - 0.5, edges[0], edges[-1], "white", linewidth=0.8)
+    paths.set_ylabel("Sequences")
+    _stack(shares, edges, lanes.probabilities)
+    shares.set(xlabel="Step within the sequence", ylabel="Share", yticks=[0, 0.5, 1], xlim=edges[[0, -1]])
+    whole_ticks(shares.xaxis)
+    figure.align_ylabels([paths, shares])
+
+
+def tracks(digest: Digest) -> Section:
+    caption = "Each move has the colour of its state on the likeliest path."
+    title = "Map" + f", a sample of {digest.sample.rows.rows:,} moves" * (not digest.sample.whole)
+    plot = Plot(title, partial(_map, digest), 6.0, wide=True)
+    return Section("Map", caption, [plot] * bool(digest.data.track), component_key(digest))
+
+
+def _map(digest: Digest, figure: FigureBase) -> None:
+    axes, rows, names = figure.subplots(), digest.sample.rows, digest.data.track
+    latitude = latitude_among(names)
+    names = names[::-1] if latitude == 0 else names
+    places = rows.cells(names).values.copy()
+    seen: Ints = np.flatnonzero(~np.isnan(places).any(axis=0))
+    places, owners, runs = places[:, seen], digest.owners[seen], np.searchsorted(rows.starts, seen, "right")
+    if latitude is not None and len(seen):  # a track may cross the date line
+        middle = np.angle(np.exp(1j * np.radians(places[0])).sum(), deg=True)
+        places[0] = middle + (places[0] - middle + 180) % 360 - 180
+    moves = np.flatnonzero(np.diff(runs) == 0)
+    segments, colours = np.stack([places.T[moves], places.T[moves + 1]], axis=1), list(map(colour, owners[moves + 1]))
+    axes.add_collection(LineCollection(list(segments), colors=colours, linewidths=0.7, rasterized=len(moves) > 500))
+    scatter(axes, places[0], places[1], owners)
+    shrink = 1.0 if latitude is None or not len(seen) else max(np.cos(np.radians(places[1].mean())), 0.05)
+    axes.set_aspect(1 / shrink, "datalim")
+    axes.set(xlabel=short(names[0]), ylabel=short(names[1]))
+    axes.ticklabel_format(useOffset=False)
 
 
 def transitions(chain: Markov) -> Section:
@@ -117,6 +201,9 @@ def transitions(chain: Markov) -> Section:
         "Each row gives the probabilities of the next state, from one state. A dark diagonal means that states last;"
         " a dark cell elsewhere is a common move."
     )
+    if chain.k > 1 and not chain.transitions.diagonal().any():
+        caption = "Each row gives the probabilities of the next state, once a stay in one state ends."
+    caption += " These are for the average of each term." * bool(chain.given)
     return Section("Transitions", caption, [Plot("Transition matrix", partial(_matrix, chain.transitions))], {})
 
 

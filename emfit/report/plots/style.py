@@ -3,11 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import FigureBase
+from matplotlib.ticker import MaxNLocator
 
+from emfit.arrays import Floats, Ints
+from emfit.inference.residuals import Variable
 from emfit.model.latent.base import NOISE
-from emfit.modelfile.fitted import Fitted
-from emfit.report.plots.digest import Variable
+from emfit.report.plots.digest import Digest
 from emfit.report.terminal import inert
 
 # Okabe and Ito's colours, then some of Paul Tol's. Both sets were designed for colour-blind readers.
@@ -15,6 +20,7 @@ _COLOURS = (
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288"),
     *("#ddcc77", "#882255", "#44aa99", "#999933", "#aa4499", "#663300", "#117733"),
 )
+_MARKERS = "os^Dv<>PX*hpd"
 INK, GREY, PALE = "#222222", "#888888", "#d5d5d5"
 
 Key = dict[str, str]  # labels, and the colours that they explain
@@ -40,22 +46,42 @@ def colour(component: int) -> str:
     return GREY if component == NOISE else _COLOURS[component % len(_COLOURS)]
 
 
+def marker(component: int) -> str:
+    return _MARKERS[component % len(_MARKERS)]
+
+
 def short(text: str, most: int = 32) -> str:
     """A user's text, fit for a label. The cut is in the middle, as long names often differ at their ends."""
     text = inert(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 
 
-def label(variable: Variable, most: int = 32) -> str:
-    return short(variable.name, most) + (f" ({variable.transform})" if variable.transform else "")
+def label(digest: Digest, variable: Variable, most: int = 32) -> str:
+    transform = digest.transform(variable)
+    return short(variable.name, most) + (f" ({transform})" if transform else "")
 
 
-def component_key(fitted: Fitted) -> Key:
-    noun, k = fitted.model.latent.noun.capitalize(), fitted.model.k
-    key = {f"{j}: {short(fitted.names[j])}" if fitted.names else f"{noun} {j}": colour(j) for j in range(k)}
-    return key | ({"Noise": colour(NOISE)} if fitted.model.latent.noise else {})
+def component_key(digest: Digest) -> Key:
+    """Each with its share."""
+    names, latent = digest.fitted.names, digest.model.latent
+    labels = [f"{j}: {short(names[j])}" if names else f"{latent.noun.capitalize()} {j}" for j in range(latent.k)]
+    shares = dict(zip(range(latent.k), digest.shares, strict=True))
+    shares |= {NOISE: 1 - digest.shares.sum()} if latent.noise else {}
+    return {
+        f"{[*labels, 'Noise'][j]} ({share:.{1 if share < 0.095 else 0}%})": colour(j) for j, share in shares.items()
+    }
 
 
 def of_all(shown: int, available: int, things: str = "columns") -> str:
     """Words for a title, if some were left out."""
     return f" ({shown} of {available:,} {things})" if shown < available else ""
+
+
+def whole_ticks(axis: Axis) -> None:
+    axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+
+
+def scatter(axes: Axes, x: Floats, y: Floats, owners: Ints, alpha: float = 0.7, panels: int = 1) -> None:
+    """Rows in the colours of their components. Many become a bitmap, which keeps a page small."""
+    area, colours = np.clip(3000 / max(len(x), 1), 3, 14), [colour(int(owner)) for owner in owners]
+    axes.scatter(x, y, area, colours, alpha=alpha, linewidths=0, rasterized=len(x) * panels > 500)

@@ -1,0 +1,260 @@
+"""What the covariates do: to each component's mean, and to the probabilities of the components.
+
+A curve is the model's average over a sample of the rows, with one covariate set to each value in turn.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import FigureBase
+from matplotlib.patheffects import withStroke
+
+from emfit.arrays import Floats, Ints, ratio
+from emfit.data.selection import are_dates
+from emfit.inference.residuals import Variable
+from emfit.model.chunks import Chunk
+from emfit.model.families.base.successes import Successes
+from emfit.model.latent.markov import Markov
+from emfit.model.latent.mixture import Independent
+from emfit.model.linear import Linear
+from emfit.model.parameters import Part
+from emfit.model.terms import CALENDAR
+from emfit.report.plots.columns import limits, scale_like_bins
+from emfit.report.plots.digest import Digest, without_wild
+from emfit.report.plots.style import (
+    GREY,
+    Plot,
+    Section,
+    colour,
+    component_key,
+    label,
+    marker,
+    of_all,
+    scatter,
+    short,
+    whole_ticks,
+)
+
+_MOST_PLOTS = 6
+_MOST_TRIED = 24  # covariates of one part, among which the strongest are drawn
+_AVERAGED_ROWS = 100
+_POINTS = 60  # on a curve
+_MOST_ROWS = 3000  # drawn as points
+_MOST_MOVES = 12
+_DASHES = ("-", "--", ":", "-.")
+
+
+@dataclass(frozen=True)
+class _Covariate:
+    name: str  # in the chunks
+    symbols: tuple[str, ...]
+    period: str  # if it enters only through one cycle, onto which it is then folded
+    grid: Floats
+    is_date: bool
+
+    def values(self, rows: Chunk) -> Floats:
+        values = rows.cells((self.name,)).values[0]
+        return np.asarray(values % self.grid[-1] if self.period else values)
+
+    def averaged(self, rows: Chunk, figures: Callable[[Chunk], Floats]) -> Floats:
+        """(..., grid), from a function that gives (..., rows)."""
+        values = np.tile(rows.values, len(self.grid))
+        values[rows.slots((self.name,))] = np.repeat(self.grid, rows.entries)
+        found = figures(Chunk(rows.columns, values))
+        return np.asarray(found.reshape(*found.shape[:-1], len(self.grid), -1).mean(axis=-1))
+
+    def dress(self, axes: Axes) -> None:
+        within = f", {'days' if self.period != 'day' else 'share'} into the {self.period}" * (self.period in CALENDAR)
+        within = ", days from Thursday" if self.period == "week" else within  # on which 1970 began
+        axes.set_xlabel(short(self.name) + (within or f" modulo {self.period}" * bool(self.period)))
+        margin = 0.5 if self.symbols else np.ptp(self.grid) / 30
+        axes.set_xlim(self.grid[0] - margin, self.grid[-1] + margin)
+        if self.symbols:
+            upright = sum(len(short(symbol, 14)) + 2 for symbol in self.symbols) > 45
+            axes.set_xticks(self.grid, [short(symbol, 14) for symbol in self.symbols], rotation=90 * upright)
+        elif self.is_date and not self.period:
+            locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+            axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        elif not self.period and not (self.grid[[0, -1]] % 1).any() and np.ptp(self.grid) > 1:
+            whole_ticks(axes.xaxis)
+
+    def line(self, axes: Axes, curve: Floats, component: int, **style: object) -> None:
+        dot = marker(component) if self.symbols else ""
+        style |= {"path_effects": [withStroke(linewidth=3.4, foreground="white")], "markeredgecolor": "white"}
+        axes.plot(self.grid, curve, color=colour(component), marker=dot, linewidth=1 if dot else 2, **style)  # type: ignore[arg-type]
+
+
+def _covariates(digest: Digest, part: Part, rows: Ints) -> Iterator[_Covariate]:
+    """Those in a part's terms that vary among these rows of the sample."""
+    designs = [each.design for each in part.walk() if isinstance(each, Linear)]
+    factors = [factor for design in designs for term in design.terms for factor in term]
+    for name in list(dict.fromkeys(factor.source for factor in factors))[:_MOST_TRIED]:
+        own, values = (
+            [each for each in factors if each.source == name],
+            digest.sample.rows.cells((name,)).values[0, rows],
+        )
+        symbols = next((design.levels[name] for design in designs if name in design.levels), ())
+        periods = {each.argument if each.function in ("sin", "cos") else "" for each in own}
+        length = {period: CALENDAR.get(period) or float(period or "inf") for period in periods}
+        period = max(periods, key=length.__getitem__)
+        period = period if all(length[period] % each < 1e-9 for each in length.values() if period) else ""
+        if symbols:
+            grid = np.arange(len(symbols), dtype=float)
+        elif period:
+            grid = np.linspace(0, length[period], _POINTS)
+        else:
+            usual = without_wild(values)
+            grid = np.linspace(usual.min(), usual.max(), _POINTS * (8 if len(periods) > 1 else 1))
+        typed = "" if symbols or own[0].lag else digest.data.cell(int(digest.sample.positions[rows[0]]), name)
+        if np.ptp(values):
+            yield _Covariate(name, symbols, period, grid, bool(typed) and are_dates([typed]))
+
+
+def _some(rows: Ints, most: int) -> Ints:
+    return np.sort(np.random.default_rng(0).permutation(rows)[:most])
+
+
+def _scaled(variable: Variable, rows: Chunk, values: Floats) -> Floats:
+    """Successes as a share of their trials."""
+    base = variable.block.base
+    return ratio(values, base.trials_of(base.cells(rows)), np.nan) if isinstance(base, Successes) else values
+
+
+def _symbol(digest: Digest, variable: Variable) -> int:
+    """The one whose probability is drawn: the second of two, or else the commonest."""
+    return 1 if len(variable.symbols) == 2 else int(digest.bins[variable].counts.argmax())
+
+
+def _means(digest: Digest, variable: Variable, rows: Chunk) -> Floats:
+    """(k, rows)"""
+    means = variable.block.predictive(variable.block.cells(rows)).means
+    return _scaled(variable, rows, means[:, _symbol(digest, variable) if variable.symbols else variable.index])
+
+
+def fitted_lines(digest: Digest) -> Section:
+    sample, noun, found = digest.sample.rows, digest.model.latent.noun, []
+    for variable in digest.bins:
+        rows = np.flatnonzero(~np.isnan(_scaled(variable, sample, variable.values(sample))))
+        typical, spread = sample.pick(_some(rows, _AVERAGED_ROWS)), np.ptp(digest.bins[variable].edges)
+        for covariate in _covariates(digest, variable.block, rows) if len(rows) else ():
+            curves = covariate.averaged(typical, partial(_means, digest, variable))
+            shares = variable.symbols or isinstance(variable.block.base, Successes)
+            strength = np.nan_to_num(np.ptp(curves, axis=1)).max() / (1 if shares else spread)
+            found.append((strength, variable, covariate, curves, rows))
+    shown = sorted(found, key=lambda each: -each[0])[:_MOST_PLOTS]
+    some = of_all(len(shown), len(found), "pairs")
+    plots = [
+        Plot(
+            f"{short(variable.name, 18)} against {short(covariate.name, 18)}{some}",
+            partial(_lines, digest, variable, covariate, *rest),
+        )
+        for _, variable, covariate, *rest in shown
+    ]
+    caption = (
+        f"Each line is one {noun}'s mean, over the range of its rows. Points are rows, in the colour of their {noun}."
+    )
+    if digest.model.latent.unit == "group":
+        caption += " Thin lines join the rows of one ID."
+    if any(len(variable.block.given) > 1 for _, variable, *_ in shown):
+        caption += " Lines average over the other covariates. An adjusted value has had their effect taken out."
+    return Section("Fitted lines", caption, plots, component_key(digest))
+
+
+def _lines(
+    digest: Digest, variable: Variable, covariate: _Covariate, curves: Floats, rows: Ints, figure: FigureBase
+) -> None:
+    axes, sample, grouped = figure.subplots(), digest.sample.rows, digest.model.latent.unit == "group"
+    groups = np.searchsorted(sample.starts, rows, "right")
+    if grouped:  # whole ones
+        rows = rows[np.isin(groups, _some(np.unique(groups), len(sample.starts) * _MOST_ROWS // len(rows) + 1))]
+    rows = rows if grouped else _some(rows, _MOST_ROWS)
+    points, owners, rng = sample.pick(rows), digest.owners[rows], np.random.default_rng(0)
+    x, y, name = covariate.values(points), _scaled(variable, points, variable.values(points)), label(digest, variable)
+    if variable.symbols:
+        code = _symbol(digest, variable)
+        y, name = (y == code) * 1.0, f"P({short(variable.name, 18)} = {short(variable.symbols[code], 12)})"
+    elif isinstance(variable.block.base, Successes):
+        name += ", share of trials"
+    elif variable.block.base.link == "identity" and len(variable.block.given) > 1:
+        own, each = np.maximum(owners, 0), np.arange(len(x))
+        on_line = np.array([np.interp(x, covariate.grid, curve) for curve in curves])
+        y, name = y + (on_line - _means(digest, variable, points))[own, each], f"{name}, adjusted"
+    else:
+        scale_like_bins(axes, "y", digest, variable)
+        axes.set_ylim(limits(digest, variable))
+    for component, curve in enumerate(curves):
+        reach = x[owners == component] if (owners == component).any() else x
+        slack = 0 if covariate.symbols else covariate.grid[1] - covariate.grid[0]
+        inside = (reach.min() - slack <= covariate.grid) & (covariate.grid <= reach.max() + slack)
+        covariate.line(axes, np.where(inside, curve, np.nan), component, zorder=3)
+    if grouped and not (covariate.symbols or variable.symbols):
+        _trajectories(axes, x, y, owners, np.searchsorted(sample.starts, rows, "right"))
+    else:
+        x = x + rng.uniform(-0.2, 0.2, len(x)) * bool(covariate.symbols)
+        y = y + rng.uniform(-0.04, 0.04, len(y)) * (np.isin(y, (0, 1)).all())
+    scatter(axes, x, y, owners, 0.45)
+    covariate.dress(axes)
+    axes.set_ylabel(name)
+
+
+def _trajectories(axes: Axes, x: Floats, y: Floats, owners: Ints, groups: Ints) -> None:
+    for owner in np.unique(owners):
+        own = np.flatnonzero(owners == owner)
+        own = own[np.lexsort((x[own], groups[own]))]
+        line = np.insert([x[own], y[own]], np.flatnonzero(np.diff(groups[own])) + 1, np.nan, axis=1)
+        axes.plot(*line, color=colour(owner), linewidth=0.5, alpha=0.4, rasterized=len(x) > 500)
+
+
+def _latent_probabilities(digest: Digest, rows: Chunk) -> Floats:
+    """(k, rows) for a mixture's components, or (k, k, rows) for a chain's moves."""
+    latent = digest.model.latent
+    if isinstance(latent, Independent):
+        return np.exp(latent.log_weights(rows))
+    assert isinstance(latent, Markov)
+    assert callable(latent.moves)
+    return latent.moves(rows)
+
+
+def latent_probabilities(digest: Digest) -> Section:
+    latent, sample = digest.model.latent, digest.sample.rows
+    rows = np.flatnonzero(~np.isnan(sample.cells(latent.given).values).any(axis=0))
+    covariates = list(_covariates(digest, latent, rows)) if len(rows) and latent.k > 1 else []
+    typical = sample.pick(_some(rows, _AVERAGED_ROWS))
+    found = [(each, each.averaged(typical, partial(_latent_probabilities, digest))) for each in covariates]
+    shown = sorted(found, key=lambda each: -np.ptp(each[1], axis=-1).max())[:_MOST_PLOTS]
+    title, what = ("Switching", "move between states") if latent.unit == "sequence" else ("Membership", latent.noun)
+    some = of_all(len(shown), len(found), "covariates")
+    plots = [
+        Plot(
+            f"{title} against {short(each.name, 18)}{some}",
+            partial(_probabilities, each, curves, each.values(sample)[rows]),
+        )
+        for each, curves in shown
+    ]
+    caption = f"The probability of each {what}, averaged over any other covariates. Ticks show where the rows lie."
+    return Section(title, caption, plots, component_key(digest))
+
+
+def _probabilities(covariate: _Covariate, curves: Floats, seen: Floats, figure: FigureBase) -> None:
+    axes = figure.subplots()
+    if curves.ndim == 2:
+        for component, curve in enumerate(curves):
+            covariate.line(axes, curve, component)
+    else:
+        moves: Sequence[Ints] = list(np.argwhere(~np.eye(len(curves), dtype=bool)))
+        for origin, end in sorted(moves, key=lambda move: -np.ptp(curves[*move]))[:_MOST_MOVES]:
+            style = _DASHES[origin % len(_DASHES)]
+            covariate.line(axes, curves[origin, end], end, linestyle=style, label=f"{origin} → {end}")
+        handles, labels = axes.get_legend_handles_labels()
+        order = np.argsort(labels)
+        axes.legend(
+            [handles[i] for i in order], sorted(labels), loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7.5
+        )
+    ticks = np.unique(np.quantile(seen, np.linspace(0, 1, 100), method="nearest"))
+    axes.plot(ticks, np.zeros(len(ticks)), marker=2, linestyle="", color=GREY, markeredgewidth=0.6)
+    covariate.dress(axes)
+    axes.set(ylabel="Probability", ylim=(0, min(1.0, axes.get_ylim()[1])))
