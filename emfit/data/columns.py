@@ -159,7 +159,11 @@ class Numbers:
         if faulty.any():
             settled = self._context.decimal or self.name in self._context.marks or self.is_proved
             if settled or spelling.written_numbers(cells, ",")[1].sum() >= faulty.sum():
-                hint = " If that line has the names, give --header." if faulty[0] and not self.observed else ""
+                hint = (
+                    " If that line has the names, give --header; if the data begins below it, --first-row."
+                    if faulty[0] and not self.observed
+                    else ""
+                )
                 block.refuse(faulty, self.name, _NO_NUMBER + hint)
             self._context.marks[self.name] = self.mark = ","
             if self.observed:

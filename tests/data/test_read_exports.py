@@ -27,6 +27,7 @@ BODY = FRAME.to_csv(index=False, header=False)
         "length,wait\nmetres,seconds\n",
         "length,wait\n(m),[s]\n",
         "length,wait\nmm,\n",
+        "length,wait\nfloat,float\nmm,s\n",
         "length,wait\n,%\n",
         "length,wait\n#m,s\n",
         "#length,wait\n#m,s\n",
@@ -40,8 +41,9 @@ def test_rows_that_describe_the_columns_are_skipped_and_named(read, head):
     assert "under the header" in result.prepared.account.notes[0]
 
 
-def test_a_title_in_two_cells_is_no_header(read):
-    assert read("Old Faithful,August\nlength,wait\n" + BODY).columns == COLUMNS
+@pytest.mark.parametrize("title", ["Old Faithful,", "Site:,north", "Geyser,Geyser"])
+def test_a_title_is_no_header(read, title):
+    assert read(f"{title}\nlength,wait\n{BODY}").columns == COLUMNS
 
 
 def test_the_index_of_a_frame_with_two_rows_of_names(read):

@@ -156,7 +156,7 @@ def _describes(row: Row, later: list[Row], shape: Shape) -> bool:
             return False
         if at in shape.numeric or mostly_dates(late) or (late and are_quantities(late)):
             words += 1
-        elif late and 5 * len(set(late)) <= len(late):  # among a few answers, a new one may be merely rare
+        elif late and 4 * len(set(column[2:])) <= len(column) - 2:  # among a few answers, a new one may be merely rare
             unlike += 1 if len(cell) > max(map(len, late)) or cell[0] in "{[(" else 0.5
     return words + unlike >= 2 or words == len(filled) > 0
 
@@ -185,9 +185,7 @@ def _among_comments(rows: list[Row], first: Row, shape: Shape) -> tuple[Row | No
             break
         if not named and shape.numeric and shape.fits(row.cells):
             first = row
-        elif (row.filled > 1 and not row.is_prose and (row.cells[0] != "#" or first.cells[0].isdigit())) or (
-            row.cells[0].startswith("# of ")
-        ):
+        elif (row.filled > 1 and not row.is_prose) or row.cells[0].startswith("# of "):
             named.insert(0, row)
         else:
             break
@@ -242,20 +240,17 @@ def _header_among(above: list[Row], first: Row, numeric: list[int]) -> Row | Non
 
 
 def _topmost(named: list[Row]) -> Row:
-    """Of rows of words, the header is the first that has no title's look and runs on to the last."""
-    header = named[-1]
-    for above in reversed(named[:-1]):
-        if above.last_line + 1 != header.line or _is_title(above, header):
-            break
-        header = above
-    return header
+    """Of the last rows of words that follow each other, the header is the first that is no title."""
+    apart = [at for at in range(1, len(named)) if named[at - 1].last_line + 1 != named[at].line]
+    run = named[max(apart, default=0) :]
+    return next((row for at, row in enumerate(run[:-1]) if not _is_title(row, run[at + 1 :])), run[-1])
 
 
-def _is_title(row: Row, under: Row) -> bool:
-    words, names = set(row.cells) - {""}, set(under.cells) - {""}
-    is_phrase = any(" " in cell for cell in words) and len(names) == under.filled
-    over_names = all(len(cell) > 1 and not re.search(_UNIT_OR_QUESTION, cell) for cell in names)
-    return row.is_prose or row.cells[0].endswith(":") or len(words) < len(names) or (is_phrase and over_names)
+def _is_title(row: Row, below: list[Row]) -> bool:
+    if len(row.cells) == 1 and " " in row.cells[0]:
+        return not re.search(_UNIT_OR_QUESTION, below[0].cells[0])
+    words, *others = (len(set(each.cells) - {""}) for each in (row, *below))
+    return row.is_prose or row.cells[0].endswith(":") or words < max(others)
 
 
 def _names_with_numbers(row: Row, below: list[Row], numeric: list[int], missing: Missing) -> bool:

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import IO, Any
 
@@ -50,7 +51,7 @@ def _readstat(file: File, form: str, function: str, request: Request, reading: R
             _check_xport(stream, sum(about.variable_storage_width.values()))
         columns, notes = [], []
         for name in list(data):
-            cells = _numbers(pa.array(data.pop(name), from_pandas=True), about.readstat_variable_types[name])
+            cells = _as_entered(pa.array(data.pop(name), from_pandas=True), about.readstat_variable_types[name])
             if labels := about.variable_value_labels.get(name):
                 cells, unused = _labelled(cells, labels, wanted.get(name.casefold()), Missing(reading.na))
                 notes += [f"{quoted(name)} has {code:g} for {quoted(labels[code])}" for code in unused]
@@ -69,16 +70,13 @@ def _check_xport(stream: IO[bytes], row_bytes: int) -> None:
         raise EOFError("its last row is incomplete")
 
 
-def _numbers(cells: Array, stored_as: str) -> Array:
-    """As they were entered: 3.6, not its nearest single-precision number, and whole numbers as such."""
-    if not pa.types.is_floating(cells.type):
-        return cells
-    if stored_as == "float":
+def _as_entered(cells: Array, stored_as: str) -> Array:
+    """As they were entered: 3.6, not its nearest single-precision number, and whole numbers and seconds as such."""
+    if stored_as == "float" and pa.types.is_floating(cells.type):
         cells = arrow.text(cells.cast(pa.float32())).cast(pa.float64())
-    try:
-        return cells.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return cells
+    with suppress(pa.ArrowInvalid):
+        return cells.cast({pa.float64(): pa.int64(), pa.timestamp("us"): pa.timestamp("s")}.get(cells.type, cells.type))
+    return cells
 
 
 def _labelled(cells: Array, labels: dict[Any, str], wanted: Wanted | None, missing: Missing) -> tuple[Array, list[Any]]:

@@ -257,7 +257,7 @@ def text_table(file: File, request: Request, reading: Reading) -> Table:
 
 def _bedgraph(file: File, reading: Reading) -> Table | None:
     """Values along a genome. Each chromosome is a sequence."""
-    preamble = re.match(r"(?:(?:(?:track|browser)[ \t].*|#.*|)\n)*", file.head)[0]  # type: ignore[index]
+    preamble = re.match(r"(?:(?:(?:track|browser|chr(?:om)?(?=\tstart))[ \t].*|#.*|)\n)*", file.head)[0]  # type: ignore[index]
     row = re.match(r"(\S+)([ \t])+[0-9]+[ \t]+[0-9]+[ \t]+(\S+)[ \t]*(\n|$)", file.head[len(preamble) :])
     declared = "type=bedgraph" in preamble.lower() or file.suffix in BEDGRAPH_SUFFIXES
     if not row or not (declared or (row[1].startswith("chr") and is_number(row[3]) and "\t" not in preamble)):
@@ -270,9 +270,9 @@ def _bedgraph(file: File, reading: Reading) -> Table | None:
         last, reached = "", -1.0
         for block in table.blocks(None if numbers is None else table.names[3:] if "value" in numbers else ()):
             block = replace(block, columns=dict(zip(names, block.columns.values(), strict=True)))
-            for name in "start", "end":
-                if not (whole := arrow.matches(block.columns[name], "[0-9]+")).all():
-                    block.refuse(~whole, name, "is no position. A bedGraph has one track, of four columns.")
+            for name, pattern in ("chrom", ".+"), ("start", "[0-9]+"), ("end", "[0-9]+"):
+                if not (valid := arrow.matches(block.columns[name], pattern)).all():
+                    block.refuse(~valid, name, "is no position. A bedGraph has one track, of four columns.")
             chroms, codes = arrow.encode(block.columns["chrom"])
             begins = np.append(chroms[codes[0]] != last, np.diff(codes) != 0)
             start = arrow.floats(block.columns["start"])
