@@ -27,15 +27,28 @@ from emfit.kernels.gaussian_tiles import (
     centre,
     complete,
     diagonal_log_density_with_gaps,
+    fill,
     fill_tile,
     find_holes,
+    line_total,
     log_density,
     new_tiles,
     normalize,
     tile_rows,
     whiten,
 )
-from emfit.kernels.simd import STRIP, aligned, element, load_strip, store, where_less
+from emfit.kernels.simd import (
+    STRIP,
+    add_totals,
+    aligned,
+    element,
+    load_strip,
+    log,
+    maximum,
+    splat_strip,
+    store,
+    where_less,
+)
 
 _ROOM = 1 << 16  # floats that a tile's completed rows and systems should fit in
 _FEWEST_COLUMNS, _FEWEST_COMPONENTS = 10, 3  # for the tied pass: with fewer, the general one is as fast
@@ -57,14 +70,18 @@ def mixture_pass(
 
     With `tied`, a model's components share one covariance, and only their total scatter is meaningful. With `gaps`,
     NaN marks a missing cell: the density is the marginal one, the moments are expected ones, and a row with nothing
-    observed counts for nothing.
+    observed counts for nothing. Without gaps, `log_weights` may have one more entry: the log of weight × density of
+    uniform noise, whose size then comes last.
     """
     if weights is not None:
         _check_shape(weights, x.shape[1:])
     model = _model(x, log_weights, means, whiteners)
-    out = np.zeros(len(means)), *_no_moments(means)
+    out = np.zeros(len(means)), np.zeros(log_weights.shape), *_no_moments(means)[1:]
+    noisy = log_weights.shape != means.shape[:2]
+    if gaps and noisy:
+        raise ValueError("noise needs complete rows")
     if not gaps:
-        if diagonal or not (tied and _tied_pass(x, weights, model, out)):
+        if diagonal or noisy or not (tied and _tied_pass(x, weights, model, out)):
             _complete_pass(x, weights, model, diagonal, out)
     elif diagonal:
         _diagonal_gaps_pass(x, weights, model, out)
@@ -78,10 +95,35 @@ def mixture_pass(
     return *out[:3], _mirrored(out[3])
 
 
+def t_mixture_pass(
+    x: Floats,
+    weights: Floats | None,
+    log_weights: Floats,
+    means: Floats,
+    whiteners: Floats,
+    df: Floats,
+    *,
+    diagonal: bool,
+) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """Like `mixture_pass` on complete data, for t components. Their weights hold their constants over the Gaussian's.
+
+    The sums and scatter weigh each row by its expected precision. Last comes a 3 × B × k array: the total of those
+    weights, and twice the first and second derivatives of the log-likelihood in df, without their gamma functions.
+    """
+    if weights is not None:
+        _check_shape(weights, x.shape[1:])
+    (batch, k, d), rows, model = means.shape, tile_rows(len(x)), _model(x, log_weights, means, whiteners)
+    _check_shape(df, (batch, k))
+    out, more = (np.zeros(batch), np.zeros(log_weights.shape), *_no_moments(means)[1:]), np.zeros((batch, k, 3))
+    tiles, room = new_tiles(d, log_weights.shape[1], rows), aligned(2, k, rows)
+    _t_pass(as_data(x, weights, rows), model, frozen(df), bool(diagonal), tiles, room, out, more)
+    return *out[:3], _mirrored(out[3]), np.moveaxis(more, -1, 0)
+
+
 def log_densities(x: Floats, means: Floats, whiteners: Floats, *, diagonal: bool) -> Floats:
     """The B × k × n log-densities of complete data."""
     (batch, k, d), n = means.shape, x.shape[1]
-    model, out = _model(x, 0.0, means, whiteners), np.empty((batch, k, n))
+    model, out = _model(x, np.zeros((batch, k)), means, whiteners), np.empty((batch, k, n))
     _log_densities(frozen(x), model, bool(diagonal), new_tiles(d, 1, tile_rows(d)), out)
     return out
 
@@ -96,9 +138,10 @@ def moments(x: Floats, responsibilities: Floats, means: Floats, *, diagonal: boo
     return sizes, sums, _mirrored(scatter)
 
 
-def _model(x: Floats, log_weights: Floats | float, means: Floats, whiteners: Floats) -> Model:
-    peaks = log_weights + (np.log(whiteners.diagonal(0, -2, -1)) - HALF_LOG_2PI).sum(axis=-1)
-    _check_shape(means, (*peaks.shape, len(x)))
+def _model(x: Floats, log_weights: Floats, means: Floats, whiteners: Floats) -> Model:
+    peaks, k = log_weights.astype(float), means.shape[1]
+    peaks[:, :k] += (np.log(whiteners.diagonal(0, -2, -1)) - HALF_LOG_2PI).sum(axis=-1)
+    _check_shape(means, (*peaks[:, :k].shape, len(x)))
     _check_shape(whiteners, (*means.shape, len(x)))
     return frozen(peaks), frozen(means), frozen(whiteners)
 
@@ -123,9 +166,8 @@ def _lower_triangle(d: int) -> Bools:
 
 
 def _complete_pass(x: Floats, weights: Floats | None, model: Model, diagonal: bool, out: Statistics) -> None:
-    _, k, d = model[1].shape
-    rows = tile_rows(d)
-    _pass(as_data(x, weights, rows), model, bool(diagonal), new_tiles(d, k, rows), out)
+    rows = tile_rows(len(x))
+    _pass(as_data(x, weights, rows), model, bool(diagonal), new_tiles(len(x), model[0].shape[1], rows), out)
 
 
 @kernel
@@ -139,12 +181,58 @@ def _pass(data: Data, model: Model, diagonal: bool, tiles: Tiles, out: Statistic
         width = fill_tile(x, first, rows, tile)
         fill_tile(weights, first % weights.shape[1], rows, tile_weights)
         for b in range(len(means)):
-            for c in range(len(table)):
+            for c in range(means.shape[1]):
                 log_density(tile, width, means[b, c], whiteners[b, c], peaks[b, c], diagonal, spare, table[c])
+            for c in range(means.shape[1], len(table)):
+                fill(table[c], width, peaks[b, c])
             log_likelihood[b] += normalize(table, width, tile_weights, weighted, spare)
-            for c in range(len(table)):
+            for c in range(means.shape[1]):
                 size = add_moments(tile, width, table[c], means[b, c], diagonal, spare, sums[b, c], scatter[b, c])
                 sizes[b, c] += size
+            for c in range(means.shape[1], len(table)):
+                sizes[b, c] += line_total(table[c], width)
+
+
+@kernel
+def _t_pass(
+    data: Data, model: Model, df: Floats, diagonal: bool, tiles: Tiles, room: Floats, out: Statistics, more: Floats
+) -> None:
+    x, weights, weighted = data
+    peaks, means, whiteners = model
+    tile, tile_weights, table, spare = tiles
+    log_likelihood, sizes, sums, scatter = out
+    k, d = means.shape[1], len(x)
+    for first in range(0, x.shape[1], tile.shape[1]):
+        rows = min(tile.shape[1], x.shape[1] - first)
+        width = fill_tile(x, first, rows, tile)
+        fill_tile(weights, first % weights.shape[1], rows, tile_weights)
+        for b in range(len(means)):
+            for c in range(k):
+                log_density(tile, width, means[b, c], whiteners[b, c], 0.0, diagonal, spare, table[c])
+                nu, peak = df[b, c], peaks[b, c]
+                for t in range(0, width, STRIP):
+                    distance = maximum(-1e290, load_strip(table, (c, t))) * (-2.0 / nu)  # squared, over df
+                    logs = log(1.0 + distance)
+                    store(room, (0, c, t), distance)
+                    store(room, (1, c, t), logs)
+                    store(table, (c, t), peak - (nu + d) / 2 * logs)
+            for c in range(k, len(table)):
+                fill(table[c], width, peaks[b, c])
+            log_likelihood[b] += normalize(table, width, tile_weights, weighted, spare)
+            for c in range(len(table)):
+                sizes[b, c] += line_total(table[c], width)
+            for c in range(k):
+                nu, slope, curve = df[b, c], splat_strip(0.0), splat_strip(0.0)
+                for t in range(0, width, STRIP):
+                    share, distance = load_strip(table, (c, t)), load_strip(room, (0, c, t))
+                    inverse = 1.0 / (nu + nu * distance)
+                    surplus = (nu * distance - d) * inverse
+                    slope += share * (surplus - load_strip(room, (1, c, t)))
+                    curve += share * ((distance - surplus) * inverse)
+                    store(table, (c, t), share * (inverse * (nu + d)))
+                add_totals(more, (b, c, 1), slope, curve)
+                pull = add_moments(tile, width, table[c], means[b, c], diagonal, spare, sums[b, c], scatter[b, c])
+                more[b, c, 0] += pull
 
 
 @kernel

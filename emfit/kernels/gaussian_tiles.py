@@ -69,6 +69,20 @@ def fill_tile(source: Floats, first: int, rows: int, tile: Floats) -> int:
 
 
 @helper
+def fill(line: Floats, width: int, value: float) -> None:
+    for t in range(0, width, STRIP):
+        store(line, t, splat_strip(value))
+
+
+@helper
+def line_total(line: Floats, width: int) -> float:
+    totals = splat_strip(0.0)
+    for t in range(0, width, STRIP):
+        totals += load_strip(line, t)
+    return float(total(totals))
+
+
+@helper
 def log_density(
     tile: Floats, width: int, mean: Floats, whitener: Floats, peak: float, diagonal: bool, spare: Floats, out: Floats
 ) -> None:
@@ -133,9 +147,6 @@ def add_moments(
 ) -> float:
     """Add a component's moments about its mean to `sums` and to the lower triangle of `scatter`. Gives its size."""
     d = len(mean)
-    size = splat_strip(0.0)
-    for t in range(0, width, STRIP):
-        size += load_strip(shares, t)
     alone = d if diagonal else d % 2
     for i in range(alone):
         first = second = splat_strip(0.0)
@@ -179,7 +190,7 @@ def add_moments(
                 bb += a * load_strip(spare, (1, t))
             add_totals(scatter, (i, j), aa)
             add_totals(scatter, (i + 1, j), bb)
-    return float(total(size))
+    return line_total(shares, width)
 
 
 @helper
@@ -219,10 +230,7 @@ def add_diagonal_moments_with_gaps(
             second += a * share * a
         add_totals(sums, i, first)
         add_totals(scatter, (i, i), second)
-    size = splat_strip(0.0)
-    for t in range(0, width, STRIP):
-        size += load_strip(shares, t)
-    return float(total(size))
+    return line_total(shares, width)
 
 
 @helper

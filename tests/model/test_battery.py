@@ -15,8 +15,10 @@ from emfit import em
 from emfit.em import Squarem
 from emfit.model.cells import Cells
 from emfit.model.chunks import Chunk, Local
-from emfit.model.families import NAMES, family_named, gaussian
+from emfit.model.families import NAMES, family_named
+from emfit.model.families.base import elliptical
 from emfit.model.families.base.covariance import STRUCTURES
+from emfit.model.latent.base import Uniform
 from emfit.model.latent.markov import Markov
 from emfit.model.latent.mixture import Mixture
 from emfit.model.model import Model, stack
@@ -280,14 +282,17 @@ def test_the_m_step_equals_direct_maximisation(case, fixed):
     assert all(estimate.parameters[name] is block.parameters[name] for name in fixed)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.startswith("gaussian")])
-@both_latents
+@pytest.mark.parametrize("case", [case for case in CASES if case.partition("-")[0] in JOINT])
+@pytest.mark.parametrize("latent", [*LATENTS, "noise"])
 @pytest.mark.parametrize("gaps", [False, True])
 def test_the_kernels_equal_the_numpy_path(case, latent, gaps, monkeypatch):
-    trial = trial_of(case, latent, gaps=gaps)
-    monkeypatch.setattr(gaussian, "_COMPILED_FROM", np.inf)
+    trial = trial_of(case, "mixture" if latent == "noise" else latent, gaps=gaps)
+    if latent == "noise":
+        noisy = Model(Mixture(weights=np.array([0.3, 0.5, 0.2]), noise=Uniform(1e-3)), trial.start.blocks)
+        trial = replace(trial, start=noisy, chunk=replace(trial.chunk, weights=np.arange(150.0) % 3))
+    monkeypatch.setattr(elliptical, "_COMPILED_FROM", np.inf)
     plain = trial.start.evaluate(trial.data)
-    monkeypatch.setattr(gaussian, "_COMPILED_FROM", 0)
+    monkeypatch.setattr(elliptical, "_COMPILED_FROM", 0)
     assert_same_step(trial.start.evaluate(trial.data), plain)
 
 

@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 
 import emfit
 from emfit import EmfitError, UsageError
-from emfit.model.families import NAMES, family_named, gaussian
+from emfit.model.families import NAMES, family_named
 
 expit, exp = special.expit, np.exp
 # SciPy's distribution from the linear predictor and any other parameters, with their names and true values.
@@ -318,7 +318,7 @@ def test_the_kernel_and_weights_change_nothing(response, monkeypatch):
     frame, options = lines("gaussian").assign(w=np.arange(300) % 3), {"accelerate": False, "tol": 0, "max_iter": 3}
     start = fitted("gaussian", frame, 2, f"{response} ~ x + offset(x^2)", starts=2, covariance="full")
     plain = emfit.mix(frame.loc[frame.index.repeat(frame.w)], init=start, **options)
-    monkeypatch.setattr(gaussian, "_COMPILED_FROM", 0)
+    monkeypatch.setattr("emfit.model.families.base.elliptical._COMPILED_FROM", 0)
     fused = emfit.mix(frame, init=start, weights="w", **options)
     assert fused.report["trace"] == approx(plain.report["trace"], rel=1e-10)
     assert fused.parameters["coefficients"] == approx(plain.parameters["coefficients"], abs=1e-8)

@@ -5,16 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from emfit import kernels
 from emfit.arrays import Floats, Ints
 from emfit.model.cells import Cells
 from emfit.model.families.base.covariance import variances
 from emfit.model.families.base.elliptical import Elliptical
 from emfit.model.parameters import POSITIVE_DEFINITE, Fraction, parameter
 from emfit.model.statistics import Sums
-
-# Below this many cells × components, a whole fit in NumPy takes less time than loading numba.
-_COMPILED_FROM = 25_000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,16 +20,6 @@ class Gaussian(Elliptical):
     light_tailed = True
 
     covariances: Floats = parameter(POSITIVE_DEFINITE, "k d d")
-
-    def _compiled(self, cells: Cells) -> bool:
-        return cells.predictor is None and cells.values.size * self.k >= _COMPILED_FROM and kernels.vectorized()
-
-    def _as_batch(self, array: Floats) -> Floats:
-        """With exactly one batch axis, as the kernels want."""
-        return np.ascontiguousarray(array.reshape(-1, *array.shape[len(self.shape) - 1 :]))
-
-    def _unbatched(self, *arrays: Floats) -> list[Floats]:
-        return [array.reshape(self.shape[:-1] + array.shape[1:]) for array in arrays]
 
     def log_density(self, cells: Cells) -> Floats:
         whitening = self.whitening
@@ -65,22 +51,22 @@ class Gaussian(Elliptical):
     def fused_mixture_pass(
         self, cells: Cells, weights: Floats | None, log_weights: Floats
     ) -> tuple[Floats, Floats, Sums] | None:
-        if not self._compiled(cells):
+        if not self._compiled(cells) or (cells.missing is not None and log_weights.shape[-1] > self.k):
             return None
         from emfit.kernels.gaussian import mixture_pass
 
         log_weights, means, whiteners = map(self._as_batch, (log_weights, self.means, self.whitening.whiteners))
         form = {"diagonal": self.whitening.diagonal, "tied": self.structure.tied, "gaps": cells.missing is not None}
         batched = mixture_pass(cells.values, weights, log_weights, means, whiteners, **form)
-        log_likelihood, *sums = self._unbatched(*batched)
-        return log_likelihood, sums[0], tuple(sums)
+        log_likelihood, sizes, *moments = self._unbatched(*batched)
+        return log_likelihood, sizes, (sizes[..., : self.k], *moments)
 
     def fused_regression_pass(
         self, cells: Cells, terms: Floats, offset: Floats, slopes: Floats, weights: Floats | None, log_weights: Floats
     ) -> tuple[Floats, Floats, Sums] | None:
         """A regression is a joint Gaussian whose terms are standard normal in every component, and so cancel."""
         (*shape, d, p), n = slopes.shape, terms.shape[1]
-        if (p + d) * n * self.k < _COMPILED_FROM or not kernels.vectorized():
+        if log_weights.shape[-1] > self.k or not self._pays((p + d) * n):
             return None
         from emfit.kernels.gaussian import mixture_pass
 

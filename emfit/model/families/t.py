@@ -62,6 +62,23 @@ class StudentT(Elliptical):
         moments = responsibilities.sum(axis=-1), *deviations.moments(pull, responsibilities), pull.sum(axis=-1)
         return *moments, *derivatives, *deviations.products(pull, cells.design)
 
+    def fused_mixture_pass(
+        self, cells: Cells, weights: Floats | None, log_weights: Floats
+    ) -> tuple[Floats, Floats, Sums] | None:
+        if not self._compiled(cells) or cells.missing is not None:
+            return None
+        from emfit.kernels.gaussian import t_mixture_pass
+
+        d, half, log_weights = len(self.columns), self.df / 2, log_weights.copy()
+        log_weights[..., : self.k] += gammaln(half + d / 2) - gammaln(half) - d / 2 * np.log(half)
+        batch = map(self._as_batch, (log_weights, self.means, self.whitening.whiteners, self.df))
+        *found, more = t_mixture_pass(cells.values, weights, *batch, diagonal=self.whitening.diagonal)
+        log_likelihood, sizes, sums, scatter, pull, slope, curve = self._unbatched(*found, *more)
+        own = sizes[..., : self.k]
+        slope = slope + own * (digamma(half + d / 2) - digamma(half))
+        curve = curve + own * (zeta(2, half + d / 2) - zeta(2, half)) / 2
+        return log_likelihood, sizes, (own, sums, scatter, pull, slope / 2, curve / 2)
+
     def maximize(self, sums: Sums) -> Self:
         *moments, slope, curve = sums[:6]
         # In log df. The step is Newton's near the peak, and never longer than the limit or downhill.

@@ -172,7 +172,7 @@ class Mixture(Independent):
     def _expect_chunk(self, emissions: Emissions, chunk: Chunk) -> Statistics:
         if self.unit == "row" and (fused := emissions.fused_mixture_pass(chunk, log(self.weights))):
             log_likelihood, sizes, sums = fused
-            return Statistics(log_likelihood, sizes, (sizes,), (sums,))
+            return Statistics(log_likelihood, sizes[..., : self.k], (sizes,), (sums,))
         return super()._expect_chunk(emissions, chunk)
 
     def sums(self, chunk: Chunk, counts: Floats) -> Sums:

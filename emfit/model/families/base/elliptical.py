@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from emfit import kernels
 from emfit.arrays import Bools, Floats, Ints, ratio
 from emfit.errors import EmfitError, Notice
 from emfit.limits import MAX_FULL_COLUMNS, MAX_MATRIX_CELLS
@@ -21,6 +22,8 @@ from emfit.model.statistics import Sums
 _AT_FLOOR = 1.01
 _STEPS = 1  # within an M-step that has no formula: EM goes on from there anyway
 _SIMPLER = "Use --covariance diag, or fewer --columns."
+# Below this many cells × components, a whole fit in NumPy takes less time than loading numba.
+_COMPILED_FROM = 25_000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -124,6 +127,19 @@ class Elliptical(Family):
         scatter = scatter - pull[..., None, None] * (shift[..., None] * shift[..., None, :])
         matrices = self.structure.estimate(scatter, sizes, self.matrices, self._floor, _STEPS)
         return self._with_matrices((matrices + matrices.mT) / 2, means=self.means + shift)
+
+    def _compiled(self, cells: Cells) -> bool:
+        return cells.predictor is None and self._pays(cells.values.size)
+
+    def _pays(self, cells: int) -> bool:
+        return cells * self.k >= _COMPILED_FROM and kernels.vectorized()
+
+    def _as_batch(self, array: Floats) -> Floats:
+        """With exactly one batch axis, as the kernels want."""
+        return np.ascontiguousarray(array.reshape(-1, *array.shape[len(self.shape) - 1 :]))
+
+    def _unbatched(self, *arrays: Floats) -> list[Floats]:
+        return [array.reshape(self.shape[:-1] + array.shape[1:]) for array in arrays]
 
     def fused_regression_pass(
         self, cells: Cells, terms: Floats, offset: Floats, slopes: Floats, weights: Floats | None, log_weights: Floats

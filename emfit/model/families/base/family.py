@@ -176,7 +176,10 @@ class Family(Part, ABC):
     def fused_mixture_pass(
         self, cells: Cells, weights: Floats | None, log_weights: Floats
     ) -> tuple[Floats, Floats, Sums] | None:
-        """A whole E-step of a mixture in one kernel (log-likelihood, sizes, statistics), where that pays."""
+        """A whole E-step of a mixture in one kernel (log-likelihood, sizes, statistics), where that pays.
+
+        Any noise comes last in the sizes, and in `log_weights`, where its density is included.
+        """
         return None
 
     # Under a formula, for a family that has a `location`
