@@ -41,7 +41,7 @@ def classification(model: Model, chunks: Sequence[Chunk]) -> dict[str, Any]:
     assigned = np.sum(sums, axis=1)
     return {
         "entropy": 1 - doubt / (assigned.sum() * np.log(len(assigned))) if k > 1 else np.nan,
-        "assigned": assigned[:k],
+        "assigned": assigned[:k].round(6),
         "classification": ratio(np.asarray(sums), assigned[:, None], np.nan)[:k, :k],
     }
 

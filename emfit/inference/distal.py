@@ -94,7 +94,7 @@ def distal(estimate: Estimate, chunks: Sequence[Chunk], column: Column, relative
     return {
         "column": column.name,
         **({"symbols": list(column.symbols)} if column.symbols else {}),
-        "n": table.sum(),
+        "n": table.sum().round(6),
         "means": (centre + effects)[pick],
         "standard_errors": np.sqrt(variances)[pick],
         **_wald(effects, covariance, k, spare),
