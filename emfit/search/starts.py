@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from emfit.arrays import Floats, Ints, ratio, softmax
 from emfit.model.chunks import UNLABELLED, Chunk
+from emfit.model.families.base.regression import Regression
 from emfit.model.model import Model, stack
-from emfit.search.tuning import SOFTNESS
+from emfit.search.tuning import SOFTNESS, TRIAL_LINES
 
 
 class Space:
@@ -27,6 +28,12 @@ class Space:
             features = (
                 (np.arange(self.n) - sample.starts.repeat(sample.lengths)) / sample.lengths.repeat(sample.lengths)
             )[None]
+        self.lines = [
+            partial(part.residuals, block.cells(self.chunk))
+            for block in model.blocks
+            for part in block.walk()
+            if isinstance(part, Regression) and model.latent.unit != "group" and not model.latent.ordered
+        ]
         self.standard = np.array([_standardised(feature) for feature in features])
 
     @cached_property
@@ -94,6 +101,8 @@ def _moving_average(points: Floats, width: int) -> Floats:
 
 def restart(space: Space, k: int, number: int, rng: np.random.Generator) -> Floats:
     """The `number`th restart. No one kind finds the best on all data, so the kinds take turns."""
+    if space.lines and number % 3 == 2:
+        return along_lines(space, k, rng)
     return (_KINDS[(number - 1) % len(_KINDS)] if number else balanced)(space, k, rng)
 
 
@@ -138,6 +147,18 @@ def kmeans_plus_plus(space: Space, k: int, rng: np.random.Generator) -> Floats:
 
 def random_rows(space: Space, k: int, rng: np.random.Generator) -> Floats:
     return _around_centres(space, k, rng, spread_out=False, trials=1)
+
+
+def along_lines(space: Space, k: int, rng: np.random.Generator) -> Floats:
+    """For a regression: each group but the first takes the rows nearest the tightest of some random lines."""
+    groups = np.zeros(space.n, dtype=int)
+    for group in range(1, k):
+        count, residuals = int(space.n / k * rng.uniform(0.2, 1)), space.lines[rng.integers(len(space.lines))]
+        distances = np.abs([residuals(rng) for _ in range(TRIAL_LINES)])[:, 0]
+        distances = np.where(np.isnan(distances) | (groups > 0), np.inf, distances)
+        widths = np.partition(distances, count)[:, count]
+        groups[distances[widths.argmin()] < widths.min()] = group
+    return _table(groups, k)
 
 
 def _cut(scores: Floats, space: Space, k: int, rng: np.random.Generator) -> Floats:

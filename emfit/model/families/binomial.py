@@ -53,6 +53,9 @@ class Binomial(Successes):
     def located(self, predictor: Floats) -> Self:
         return self.assigned(probabilities=PROBABILITY.inside(1 / (1 + exp(-predictor))))
 
+    def in_predictor(self, x: Floats) -> tuple[Floats, Floats]:
+        return x - self.mean, self.mean * (1 - self.probabilities)
+
     def distribution(self) -> Any:
         from scipy import stats
 

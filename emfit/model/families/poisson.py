@@ -54,6 +54,9 @@ class Poisson(Univariate):
     def mean(self) -> Floats:
         return self.rates
 
+    def in_predictor(self, x: Floats) -> tuple[Floats, Floats]:
+        return x - self.rates, self.rates
+
     def distribution(self) -> Any:
         from scipy import stats
 

@@ -90,12 +90,17 @@ class Regression(Wrapper):
     def _calibrated(self, cells: Cells, weights: Floats) -> Linear:
         return self.linear.calibrated(cells, self.given, weights if cells.blank is None else weights * ~cells.blank)
 
+    def residuals(self, cells: Cells, rng: np.random.Generator | None = None) -> Floats:
+        """Of the family's features, from the line that fits all the rows, or else the fewest random ones."""
+        terms, plain = self.linear.design.standard(cells, self.given)[0], self.family.features(cells)
+        rows = np.flatnonzero(np.isfinite(plain).all(axis=0))
+        rows = rows if rng is None else rng.choice(rows, min(len(terms), len(rows)), replace=False)
+        return np.asarray(plain - np.linalg.lstsq(terms[:, rows].T, plain[:, rows].T, rcond=None)[0].T @ terms)
+
     def features(self, cells: Cells) -> Floats:
         """Residuals from one line for all, and their products with the terms, which tell crossing lines apart."""
-        terms, plain = self.linear.design.standard(cells, self.given)[0], self.family.features(cells)
-        known = np.isfinite(plain).all(axis=0)
-        residuals = plain - np.linalg.lstsq(terms[:, known].T, plain[:, known].T, rcond=None)[0].T @ terms
-        slopes = terms[1:][~self.linear.design.shared[1:]][: max(_MOST_SLOPES // len(plain), 1)]
+        terms, residuals = self.linear.design.standard(cells, self.given)[0], self.residuals(cells)
+        slopes = terms[1:][~self.linear.design.shared[1:]][: max(_MOST_SLOPES // len(residuals), 1)]
         return np.vstack([residuals, *(residuals * term for term in slopes)])
 
     def log_density(self, cells: Cells) -> Floats:
@@ -142,6 +147,9 @@ class _Scored(Regression):
         seen, others = self.located_cells(cells).observed, self._others
         terms = seen.design
         assert terms is not None
+        if exact := self.family.by_row(seen).in_predictor(seen.values[0]):
+            slopes, curves = (each * responsibilities[..., cells.seen] for each in exact)
+            return slopes @ terms.T, (curves[..., None, :] * terms) @ terms.T
         unit = np.asarray(self.scale(self.linear.key))[..., None]
 
         def log_density(moves: Floats) -> Floats:

@@ -54,6 +54,13 @@ class Univariate(Family):
     def located(self, predictor: Floats) -> Self:
         return self.assigned(**{str(self.location): exp(predictor)})
 
+    def in_predictor(self, x: Floats) -> tuple[Floats, Floats] | None:
+        """Where the location is the only parameter: the derivative of `log_pdf` in the predictor, and minus its second.
+
+        Without them, differences serve.
+        """
+        return None
+
     def by_row(self, cells: Cells | None) -> Self:
         """With a last axis of rows on each parameter."""
         family = self.map(lambda value: value[..., None])
