@@ -211,16 +211,17 @@ class SemiMarkov(Markov):
         for i in range(len(chunks)):
             chunk = chunks[i]
             ends = chain.last_rows(chunk)[0 if every_end else -1 :]
-            *figures, states = stays.forward(model, *self._observed(emissions, chunk), before, ends)
+            (rows,) = self._observed(emissions, chunk)
+            predicted, probabilities, scores, states = stays.forward(model, rows, before, ends)
             before = states[-1]
-            yield chain.Filtered(*figures, states.reshape(len(states), -1))
+            yield chain.Filtered(predicted, probabilities, scores, states.reshape(len(states), -1))
 
     def project(self, memories: Floats, future: Chunk) -> tuple[Floats, Floats]:
         from emfit.kernels import stays
 
         rows = stays.Observed(np.zeros((future.rows, self.k)), np.zeros(future.rows, np.uint8))
         last = np.array([future.rows - 1])
-        ahead = [stays.forward(*self._chains, rows, memory.reshape(self.k, -1), last) for memory in memories]
+        ahead = [stays.forward(self._chains[0], rows, memory.reshape(self.k, -1), last) for memory in memories]
         return np.array([each[1] for each in ahead]), np.array([each[-1].ravel() for each in ahead])
 
     def path(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Iterator[Ints]:
