@@ -122,7 +122,7 @@ def _distal(fitted: Fitted, found: Record) -> TextTable:
     if "symbols" in found:
         rows = [[f"P({column} = {s})", *estimates[:, i].probabilities()] for i, s in enumerate(found["symbols"])]
     else:
-        rows = [[f"mean of {column}", *estimates.amounts(np.nan_to_num(100 * errors))]]
+        rows = [[f"mean of {column}", *estimates.amounts(np.full(len(means), 100 * errors.min()))]]
     notes = [f"Corrected for misclassification by the BCH method, with n = {count(found['n'])}. ± is a standard error."]
     if found["p_value"] is not None:
         wald = f"Wald statistic {found['wald']:,.2f}, df {found['df']}, p-value {p_value(found['p_value'])}"

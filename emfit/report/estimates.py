@@ -56,7 +56,8 @@ class Estimates:
         with np.errstate(over="ignore"):
             factors = Estimates(np.exp(self.values), self.errors * np.nan, np.exp(lows), np.exp(highs))
         # What matters in a factor near 1 is how far from 1 it is.
-        places = [min(-2, last_places([each])[0] + 2) if 1e-12 < abs(each) < 1 else None for each in self.values]
+        reaches = np.fmax(np.abs(self.values), highs - lows)
+        places = [min(-2, last_places([each])[0] + 2) if 1e-12 < each < 1 else None for each in reaches]
         return factors._cells([partial(amount, place=place) if place else "{:.3g}".format for place in places])
 
     def probabilities(self) -> list[str]:
@@ -64,7 +65,9 @@ class Estimates:
 
     def amounts(self, scales: Floats | None = None) -> list[str]:
         """To the digits that matter on these scales, by default their own, and no coarser than their errors."""
-        scales = np.nan_to_num(self.values if scales is None else scales, posinf=0.0, neginf=0.0)
+        scales = np.nan_to_num(
+            np.fmax(abs(self.values), self.errors) if scales is None else scales, posinf=0.0, neginf=0.0
+        )
         places = last_places(scales.ravel().tolist())
         finest = [int(np.floor(np.log10(e))) - 1 if 0 < e < np.inf else max(places) for e in self.errors.ravel()]
         return self._cells([partial(amount, place=place) for place in map(min, places, finest)])

@@ -86,11 +86,13 @@ def _components(fitted: Fitted, parameters: dict[str, Estimates]) -> TextTable:
         for name, each in parameters.items()
         if each.values.ndim == 1
     }
-    columns = columns or {"weight": list(map(probability, latent.shares))}
+    if not columns and sum(sizes := report.get("sizes", ())) > 0:  # the weights differ from row to row
+        columns["share"] = [probability(size / sum(sizes)) for size in sizes]
+    columns = columns or {"typical weight": list(map(probability, latent.shares))}
     for name, values in latent.summary().items():
         write = "{:,.1f}".format if "stay" in name else probability
         columns[name.replace("_", " ")] = ["for ever" if value is None else write(value) for value in values]
-    notes = [f"These are for the average of each term in {', '.join(latent.given)}."] * bool(latent.given)
+    notes = ["The long run is that at the average of each term."] * bool(latent.given and latent.summary())
     if "sizes" in report:
         columns["size"] = [f"{size:,.1f}" for size in report["sizes"]]
         notes.append("Size is the expected number of rows.")
@@ -144,7 +146,7 @@ def _family_tables(fitted: Fitted, parameters: Sequence[dict[str, Estimates]], b
     families: dict[str, list[_FamilyRows]] = {}
     for family, estimates in zip(fitted.model.blocks, parameters, strict=True):
         structure = getattr(family.base, "covariance", None)
-        title = f"Family {family.base.name}" + (f", covariance {structure}" if structure else "")
+        title = f"Family {family.title}" + (f", covariance {structure}" if structure else "")
         families.setdefault(title, []).append(_FamilyRows(fitted, family, estimates))
     for title, group in families.items():
         rows, base = [row for block in group for row in block.rows()], group[0].family.base
@@ -196,6 +198,8 @@ class _FamilyRows:
                     self.notes.append(f"The {_LEADING} likeliest of the {of} are shown.")
                     found = [found[i] for i in _leading(estimates.values.max(axis=0))]
                 yield from ([label, *self._cells(name, index)] for label, index in found)
+        if "zeros" in self.estimates:
+            self.notes.append("The other figures are for the values that are not in the share of zeros.")
         yield from self._moments()
 
     def _widths(self, name: str) -> Iterator[list[str]]:
