@@ -1,15 +1,17 @@
 """The Python interface: four ways to fit, and a fitted model put to work. The commands are a thin layer over it."""
 
 import os
-from contextlib import AbstractContextManager
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
-from emfit.apply import forecast, impute, predict, sample, score
+from emfit.apply import follow, forecast, impute, predict, sample, score
 from emfit.apply.frames import filled_copy, frame_of, matched, sources_of
-from emfit.apply.opening import Applied, applying
+from emfit.apply.opening import Applied, applying, doubt
 from emfit.apply.rows import gathered
 from emfit.arrays import Floats, Ints
 from emfit.atomic import atomic_write, check_model_path
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-UNSEEN = -1  # the label of a row that diff or logreturn leaves out
+UNSEEN = -1  # the label of a row that only serves the next as its past
 _RESOURCES = ("memory", "threads")
 
 
@@ -99,7 +101,7 @@ class Fit(Fitted):
         return figure
 
     def predict(self, data: Source, method: str | None = None, **options: Any) -> Ints:
-        """Each row's component or state; -1 for noise, and for a row that diff or logreturn leaves out.
+        """Each row's component or state; -1 for noise, and for a row that only serves the next as its past.
 
         An HMM's `method` is "viterbi" (the default), "smoothed" or "filtered".
         """
@@ -123,37 +125,71 @@ class Fit(Fitted):
         with self._on(data, options) as applied:
             return frame_of(predict.segments(applied, method))
 
-    def score(self, data: Source, weights: str | None = None, **options: Any) -> float:
-        """The total log-likelihood of the data."""
-        return self.evaluate(data, weights, **options)["log_likelihood"]
+    def follow(self, stream: str | os.PathLike[str] | Iterable[Any], **options: Any) -> Iterator[dict[str, Any]]:
+        """Label rows as they come: each of a file's lines, or of any lines of text or dicts. An HMM is filtered."""
+        how = _reading(options)
+        if isinstance(stream, str | os.PathLike):
+            tables = follow.followed(self, follow.arrivals(stream, how.encoding), how, os.fspath(stream))
+        else:
+            tables = follow.followed(self, ([record] for record in stream), how, "the stream")
+        return (row for table in tables for row in table.to_pylist())
+
+    @overload
+    def score(
+        self, data: Source, weights: str | None = None, *, per_sequence: Literal[True], **options: Any
+    ) -> "pd.DataFrame": ...
+
+    @overload
+    def score(self, data: Source, weights: str | None = None, **options: Any) -> float: ...
+
+    def score(self, data: Source, weights: str | None = None, *, per_sequence: bool = False, **options: Any) -> Any:
+        """The total log-likelihood of the data; or a frame with that of each sequence."""
+        with self._scoring(data, options, weights) as applied:
+            return frame_of(score.sequence_rows(applied)) if per_sequence else score.totals(applied)["log_likelihood"]
 
     def evaluate(self, data: Source, weights: str | None = None, **options: Any) -> dict[str, float]:
         """What `emfit score` gives: log_likelihood, n_observations, n_parameters, aic and bic."""
-        with self._on(data, options, weights) as applied:
+        with self._scoring(data, options, weights) as applied:
             return score.totals(applied)
 
     def score_samples(self, data: Source, **options: Any) -> Floats:
         """Each row's log-likelihood; in an HMM, given the rows before."""
-        with self._on(data, options) as applied:
+        with self._scoring(data, options) as applied:
             return np.asarray(gathered(applied, score.row_scores(applied))[0])
 
-    def sample(self, n: int = 1, seed: int | None = None, with_labels: bool = False) -> "pd.DataFrame":
-        """Simulated rows, in the data's own units."""
+    def sample(
+        self,
+        n: int | None = None,
+        seed: int | None = None,
+        with_labels: bool = False,
+        given: Source | None = None,
+        **options: Any,
+    ) -> "pd.DataFrame":
+        """Simulated rows in the data's own units: n of them, or one for each row of the covariates `given`."""
+        n, sources = (1 if n is None else n, []) if given is None else (n, [given])
         with threads():
-            return frame_of(sample.sampled_rows(self, n, seed, with_labels))
+            return frame_of(sample.sampled_rows(self, n, seed, with_labels, sources, _reading(options)))
 
-    def forecast(self, data: Source, steps: int = 1, **options: Any) -> "pd.DataFrame":
-        """An HMM's next states and values, past the end of each sequence."""
-        forecast.check_forecast(self.model, steps)
+    def forecast(
+        self,
+        data: Source,
+        steps: int | None = None,
+        level: float = 0.95,
+        rolling: bool = False,
+        given: Source | None = None,
+        **options: Any,
+    ) -> "pd.DataFrame":
+        """An HMM's next states and values: past the end of each sequence, or if `rolling`, for each row."""
+        horizon = forecast.Horizon(steps, level, rolling, () if given is None else [given])
+        horizon.check(self.model)
         with self._on(data, options) as applied:
-            return frame_of(forecast.forecast_rows(applied, steps))
+            return frame_of(forecast.forecast_rows(applied, horizon))
 
     def impute(self, data: Source, **options: Any) -> Any:
         """A copy of a frame, series or array with its missing cells filled. A path gives a frame."""
         impute.check_impute(self, _reading(options))
-        fitted, sources = matched(self, data)
-        with _opened(fitted, sources, options) as applied:
-            return filled_copy(applied, data, sources)
+        with self._on(data, options) as applied:
+            return filled_copy(applied, data)
 
     def diagnose(
         self, data: Source, distal: str | None = None, weights: str | None = None, **options: Any
@@ -162,7 +198,7 @@ class Fit(Fitted):
         from emfit.apply import diagnose  # which needs SciPy
 
         also = diagnose.outcome_column(self.model, distal)
-        with _opened(*matched(self, data), options, weights, also=also) as applied:
+        with self._scoring(data, options, weights, also=also) as applied:
             return diagnose.diagnosis(applied, distal)
 
     def estimates(self) -> "pd.DataFrame":
@@ -175,20 +211,25 @@ class Fit(Fitted):
         with atomic_write(path) as file:
             file.write(reading.to_json(self).encode())
 
-    def _on(self, data: Source, options: dict[str, Any], weights: str | None = None) -> AbstractContextManager[Applied]:
-        return _opened(*matched(self, data), options, weights)
+    @contextmanager
+    def _on(self, data: Source, options: dict[str, Any]) -> Iterator[Applied]:
+        """For results that would not themselves show the data to be unlike the model's."""
+        with self._scoring(data, options) as applied:
+            yield applied
+            if warning := doubt(applied):
+                warnings.warn(warning, stacklevel=4)
+
+    def _scoring(
+        self, data: Source, options: dict[str, Any], weights: str | None = None, **more: Any
+    ) -> AbstractContextManager[Applied]:
+        resources: dict[str, Any] = {name: options.get(name) for name in _RESOURCES}
+        fitted, sources = matched(self, data)
+        return applying(fitted, sources, _reading(options), weights=weights, **resources, **more)
 
 
 def load(path: str | os.PathLike[str] | dict[str, Any]) -> Fit:
     """Read a model file, or what `to_dict` gave."""
     return Fit.of(reading.load(path))
-
-
-def _opened(
-    fitted: Fitted, sources: list[Source], options: dict[str, Any], weights: str | None = None, **more: Any
-) -> AbstractContextManager[Applied]:
-    resources: dict[str, Any] = {name: options.get(name) for name in _RESOURCES}
-    return applying(fitted, sources, _reading(options), weights=weights, **resources, **more)
 
 
 def _reading(options: dict[str, Any]) -> Reading:

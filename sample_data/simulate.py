@@ -139,8 +139,29 @@ def rates():
     return pd.DataFrame({"month": months, "rate": np.round(values, 2)}), turbulent
 
 
+def _runs(seed, worn):
+    """Forty vibration readings from each run of a machine. Its bursts last longer when it is worn."""
+    rng = np.random.default_rng(seed)
+    bursts = np.concatenate([chain(rng, 40, (0.85, 0.9 if each else 0.2)) for each in worn])
+    names = np.repeat([f"R{number + 1}" for number in range(len(worn))], 40)
+    return pd.DataFrame({"run": names, "vibration": rng.normal(5 + 4 * bursts, 1).round(2)}), np.array(worn)
+
+
+def runs_sound():
+    return _runs(21, [False] * 8)
+
+
+def runs_worn():
+    return _runs(22, [True] * 8)
+
+
+def runs_new():
+    """The truth: which runs are of a worn machine."""
+    return _runs(23, [False, True, True, False, False, True] * 2)
+
+
 def main():
-    for simulate in (prices, last_month, this_month, tracks, survey, growth, rates):
+    for simulate in (prices, last_month, this_month, tracks, survey, growth, rates, runs_sound, runs_worn, runs_new):
         simulate()[0].to_csv(FOLDER / f"{simulate.__name__}.csv", index=False, lineterminator="\n")
     alleles()[0].to_csv(FOLDER / "alleles.tsv", sep="\t", index=False, lineterminator="\n")
     (FOLDER / "genome.fa").write_text(genome()[0], encoding="ascii", newline="\n")

@@ -282,3 +282,18 @@ def test_the_nile_falls_after_1898_as_cobb_found(recipes):
     periods, years = pd.read_csv(recipes / "periods.csv"), pd.read_csv(recipes / "years.csv", index_col="year")
     assert periods[["start", "end", "state"]].to_numpy().tolist() == [[0, 28, 0], [28, 100, 1]]
     assert years["p_1"][1898] < 0.5 < years["p_1"][1899]
+
+
+def test_the_back_test_keeps_its_coverage(recipes):
+    days = pd.read_csv(recipes / "backtest.csv")[:-500]
+    outside = ~days.Close_logreturn.between(days.Close_logreturn_low, days.Close_logreturn_high)
+    assert stats.binomtest(outside.sum(), len(days), 0.01).pvalue > 0.01
+
+
+def test_the_monitor_finds_the_bursts(recipes):
+    readings = pd.read_csv(recipes / "monitored.csv")
+    assert (readings.state == (readings.vibration > 7)).mean() > 0.95
+
+
+def test_sequences_get_their_classes(recipes):
+    assert ((pd.read_csv(recipes / "verdicts.csv")["class"] == "worn") == truth("runs_new")).mean() > 0.9

@@ -1,98 +1,254 @@
-"""A Markov model's next states and values."""
+"""A Markov model's next states and values: past the end of each sequence, or for each row from those before it."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from emfit.apply.given import check_known, named, next_lags, read_given, times, unseen
 from emfit.apply.opening import Applied
 from emfit.apply.predict import chain_of
 from emfit.apply.rows import (
-    Named,
     Table,
+    beside_input,
     block_rows,
-    blocks_by_column,
     numbers,
     probability_columns,
     symbols_of,
     table_of,
     whole_numbers,
 )
+from emfit.apply.sample import simulate
 from emfit.apply.score import check_possible
-from emfit.apply.units import Units, exponential_spreads
+from emfit.apply.units import Units, exponential_spreads, weighted
 from emfit.arrays import Floats, Ints
-from emfit.data import arrow
-from emfit.errors import check_whole
+from emfit.data import Source, arrow
+from emfit.errors import EmfitError, UsageError, check_whole
+from emfit.limits import MAX_SIMULATED_STEPS
+from emfit.model.cells import Cells
+from emfit.model.chunks import Chunk
+from emfit.model.families.base.family import Family
+from emfit.model.latent.chain import last_rows
 from emfit.model.model import Model
+from emfit.parallel import ordered_map
 
-_TAILS = {"low": 0.025, "high": 0.975}
-
-
-def check_forecast(model: Model, steps: int) -> None:
-    chain_of(model, "forecast")
-    check_whole("--steps", steps, 1)
+_log = logging.getLogger("emfit")
+_PATHS = 10_000  # simulated futures of each sequence
 
 
-def forecast_rows(applied: Applied, steps: int) -> Iterator[Table]:
-    """From the end of each sequence. If there are several, a first column says which."""
+@dataclass(frozen=True)
+class Horizon:
+    """What is asked of a forecast."""
+
+    steps: int | None = None  # by default one, or as many as are given
+    level: float = 0.95
+    rolling: bool = False
+    given: Sequence[Source] = field(default_factory=tuple)
+
+    def check(self, model: Model) -> None:
+        chain_of(model, "forecast")
+        if self.steps is not None:
+            check_whole("--steps", self.steps, 1)
+        if not (isinstance(self.level, Real) and 0 < self.level < 1):
+            raise UsageError(f"--level must lie between 0 and 1, as 0.99 does, and not be {self.level!r}.")
+        if self.rolling and (self.steps not in (None, 1) or self.given):
+            raise UsageError("--rolling forecasts each row of the input, one step ahead. Drop --steps and --given.")
+        if self.given and not model.given:
+            raise UsageError("The model depends on no other columns. Drop --given, and say how far with --steps.")
+
+    @property
+    def tails(self) -> tuple[float, float]:
+        return round((1 - self.level) / 2, 15), round((1 + self.level) / 2, 15)
+
+
+def forecast_rows(applied: Applied, horizon: Horizon) -> Iterator[Table]:
     check_possible(applied)
-    model, units, names = applied.model, Units(applied.transform), arrow.strings(applied.read.sequence_names)
-    transitions = chain_of(model, "forecast").transitions
-    size = block_rows(model.k + sum(len(symbols_of(block) or block.columns) for block in model.blocks))
-    first = 0
-    for ends in _final_probabilities(applied):
-        for sequences, ahead, probabilities in _projected(ends, transitions, steps, size):
-            which = [(applied.reading.id or "sequence", arrow.take(names, first + sequences))] * (len(names) > 1)
-            values = [each for name in model.variables for each in _outlook(model, name, probabilities, units)]
-            yield table_of([*which, ("step", whole_numbers(ahead)), *probability_columns(probabilities), *values])
-        first += len(ends)
+    return _rolling(applied, horizon) if horizon.rolling else _Future(applied, horizon).rows()
 
 
-def _final_probabilities(applied: Applied) -> Iterator[Floats]:
-    """Sequences × k: the probabilities of the states at each sequence's last row."""
+def value_names(applied: Applied) -> list[list[str]]:
+    """For each modelled column, the names of its figures."""
+    return [
+        [f"{units.name}_{figure}" for figure in symbols_of(block) or ("mean", "low", "high")]
+        for block in applied.model.blocks
+        for units in Units.of(block, applied.reading)
+    ]
+
+
+def _columns(applied: Applied, figures: Floats) -> list[Any]:
+    """From the states' probabilities, and then the values' figures."""
+    names, k = [name for group in value_names(applied) for name in group], applied.model.k
+    return [*probability_columns(figures[:k]), *zip(names, map(numbers, figures[k:]), strict=False)]
+
+
+def _rolling(applied: Applied, horizon: Horizon) -> Iterator[Table]:
+    """A modelled change is given too, as the input does not have it to compare with."""
     model, chunks = applied.model, applied.read.chunks
-    latest = np.zeros((model.k, 0))
-    for chunk, (_, probabilities) in zip(chunks, model.latent.decode(model, chunks, "filtered"), strict=True):
-        lasts = chunk.starts - 1 + latest.shape[1]
-        yield np.hstack([latest, probabilities])[:, lasts[lasts >= 0]].T
-        latest = probabilities[:, -1:]
-    yield latest.T
+    changes = [each for block in model.blocks for each in Units.of(block, applied.reading) if each.name != each.column]
+
+    def results() -> Iterator[Floats]:
+        for chunk, filtered in zip(
+            chunks, chain_of(model, "forecast").filter(model, chunks, every_end=False), strict=True
+        ):
+            rows, predicted = chunk.window(0, chunk.rows), filtered.predicted
+            figures = [_outlook(applied, block, block.cells(rows), predicted, horizon) for block in model.blocks]
+            yield np.vstack([predicted, *figures, *(named(rows)[units.column] for units in changes)])
+
+    for rows, figures in beside_input(applied, results()):
+        observed = zip(
+            (units.name for units in changes), map(numbers, figures[len(figures) - len(changes) :]), strict=True
+        )
+        yield table_of([*observed, *_columns(applied, figures)], beside=rows)
 
 
-def _projected(ends: Floats, transitions: Floats, steps: int, size: int) -> Iterator[tuple[Ints, Ints, Floats]]:
-    """Blocks of about `size` rows, sequence by sequence: their sequences, steps and probabilities (k, rows)."""
-    together = max(size // steps, 1)
-    for first in range(0, len(ends), together):
-        latest = ends[first : first + together]
-        for done in range(0, steps, size):
-            count = min(size, steps - done)
-            path, leap = (latest @ transitions)[:, None], transitions
-            while path.shape[1] < count:
-                path, leap = np.hstack([path, path @ leap]), leap @ leap
-            path = path[:, :count] / path[:, :count].sum(axis=-1, keepdims=True)
-            sequences, ahead = np.divmod(np.arange(len(path) * count), count)
-            yield first + sequences, done + 1 + ahead, path.reshape(-1, len(transitions)).T
-            latest = path[:, -1]
+class _Future:
+    """The steps past the end of each sequence."""
+
+    def __init__(self, applied: Applied, horizon: Horizon) -> None:
+        self.applied, self.horizon, self.model, self.read = applied, horizon, applied.model, applied.read
+        self.chain, self.steps = chain_of(self.model, "forecast"), horizon.steps or 1
+        self.given: dict[str, Floats] = {}
+        self.firsts: Ints = np.zeros(len(self.read.sequence_names), int)  # each one's first row among the given
+        if horizon.given:
+            self._read_given()
+        check_known(self.model, applied.reading, self.read.timeline, list(self.given))
+        if self.model.lags and self.steps > MAX_SIMULATED_STEPS:
+            raise UsageError(f"With lags, a forecast is simulated, and --steps may be at most {MAX_SIMULATED_STEPS:,}.")
+
+    def _read_given(self) -> None:
+        """Rows with an ID are that sequence's. Rows without are every sequence's."""
+        applied, has_times = self.applied, self.read.timeline is not None
+        with read_given(applied.fitted, self.horizon.given, applied.reading, has_times) as given:
+            read, source = given.read, given.read.account.names[0]
+            self.given = dict(zip(read.chunks[0].columns, given.at(np.arange(read.account.rows)), strict=True))
+            starts = np.concatenate([chunk.offset + chunk.starts for chunk in read.chunks])
+            owners: Ints = np.zeros_like(self.firsts)
+            if given.reading.id:
+                places = {name: at for at, name in enumerate(read.sequence_names)}
+                for name in [name for name in self.read.sequence_names if name not in places][:1]:
+                    raise EmfitError(f"{source} has no rows for the sequence {name!r}.")
+                owners = np.array([places[name] for name in self.read.sequence_names])
+            self.firsts, lengths = starts[owners], np.diff(starts, append=read.account.rows)[owners]
+        self.steps = self.horizon.steps or int(lengths.max())
+        if lengths.min() < self.steps:
+            raise EmfitError(
+                f"{source} has rows for only {lengths.min():,} of the {self.steps:,} steps"
+                f"{f' of {self.read.sequence_names[int(lengths.argmin())]!r}' * bool(given.reading.id)}."
+                f" Add the others, or give --steps {lengths.min()}."
+            )
+
+    def rows(self) -> Iterator[Table]:
+        """If there are several sequences, a first column says which."""
+        applied, model, timeline = self.applied, self.model, self.read.timeline
+        names, size = arrow.strings(self.read.sequence_names), block_rows(model.k + sum(map(len, value_names(applied))))
+        size = max(size, self.steps) if model.lags else size
+        together = 1 if model.latent.given else max(size // self.steps, 1)  # that can share their transitions
+        for first, ends, lasts in self._ends():
+            for at in range(0, len(ends), together):
+                memories, lags = ends[at : at + together], next_lags(model, named(lasts.pick(slice(at, at + together))))
+                for done in range(0, self.steps, size):
+                    count = min(size, self.steps - done)
+                    own, ahead = np.divmod(np.arange(len(memories) * count), count)
+                    sequences, steps = first + at + own, done + 1 + ahead
+                    known = times(model, applied.reading, timeline, sequences, steps)
+                    known |= {name: cells[self.firsts[sequences] + steps - 1] for name, cells in self.given.items()}
+                    rows = unseen(model, known | {name: cells[own] for name, cells in lags.items()}, len(steps))
+                    figures, memories = self._figures(rows, memories, count)
+                    which = [(applied.reading.id or "sequence", arrow.take(names, sequences))] * (len(names) > 1)
+                    when = [(str(applied.reading.time), timeline.after(sequences, steps)[0])] if timeline else []
+                    trials = [
+                        (f"{name}_{figure}", numbers(named(rows)[name]))
+                        for name, figure in product(model.typical_given, ("mean", "low", "high"))
+                    ]
+                    yield table_of(
+                        [*which, ("step", whole_numbers(steps)), *when, *_columns(applied, figures), *trials]
+                    )
+
+    def _ends(self) -> Iterator[tuple[int, Floats, Chunk]]:
+        """For each chunk, the sequences that end in it: the first one's number, their memories and their last rows."""
+        chunks, first, lacking = self.read.chunks, 0, 0
+        for i, filtered in enumerate(self.chain.filter(self.model, chunks)):
+            chunk, goes_on = chunks[i], i + 1 < len(chunks) and 0 not in chunks[i + 1].starts[:1]
+            rows = last_rows(chunk)[: -1 if goes_on else None]
+            lasts = chunk.pick(rows if chunk.index is None else chunk.index[rows])
+            lacking += int(np.isnan([np.zeros(len(rows)), *next_lags(self.model, named(lasts)).values()]).any(0).sum())
+            yield first, filtered.ends[: len(rows)], lasts
+            first += len(rows)
+        if lacking:
+            _log.warning(
+                "A value that the lags need is missing at the end of %s, whose forecast is therefore left empty."
+                " Remove the last rows to forecast from an earlier one.",
+                "the sequence" if first == 1 else f"{lacking:,} of {first:,} sequences",
+            )
+
+    def _figures(self, rows: Chunk, memories: Floats, count: int) -> tuple[Floats, Floats]:
+        """For `count` steps from each memory; and then the memories after them."""
+        ahead, after = self.chain.project(memories, rows.pick(slice(count)))
+        probabilities, blocks = np.hstack(list(ahead)), self.model.blocks
+        exact = [_outlook(self.applied, block, block.cells(rows), probabilities, self.horizon) for block in blocks]
+        figures = np.vstack([probabilities, *exact])
+
+        def carried(at: int) -> Floats:
+            return self._simulated(rows.pick(slice(at * count, (at + 1) * count)), memories[at])
+
+        if self.model.lags and count > 1:
+            has_lags = [any(name in self.model.earlier for name in block.given) for block in blocks]
+            lagging = self.model.k + np.flatnonzero(np.repeat(has_lags, list(map(len, exact))))
+            for at, later in enumerate(ordered_map(carried, range(len(memories)), ahead=1)):
+                figures[lagging, at * count + 1 : (at + 1) * count] = later[lagging - self.model.k, 1:]
+        return figures, after
+
+    def _simulated(self, future: Chunk, memory: Floats) -> Floats:
+        """The figures of each step, over paths that carry their own lags. The seed is fixed for each sequence."""
+        model, rng, figures = self.model, np.random.default_rng(0), []
+        lags = {name: cells[:1] for name, cells in named(future).items() if name in model.earlier}
+        if np.isnan(list(lags.values())).any():
+            return np.full((sum(map(len, value_names(self.applied))), future.rows), np.nan)
+        for step, states in enumerate(self.chain.futures(memory, future, _PATHS, rng).T):
+            rows = replace(
+                unseen(model, named(future.pick(slice(step, step + 1))) | lags, _PATHS), starts=np.arange(_PATHS)
+            )
+            drawn = dict(zip(rows.columns, simulate(model, rows, states, rng), strict=True))
+            certain, lags, found = np.eye(model.k)[:, states], next_lags(model, drawn), list[float]()
+            for block in model.blocks:
+                means = _means(self.applied, block, block.cells(rows), certain).mean(axis=1)
+                if block.base.symbolic:
+                    found += means.tolist()
+                    continue
+                for units, mean in zip(Units.of(block, self.applied.reading), means, strict=True):
+                    ends = np.quantile(drawn[units.column], self.horizon.tails, method="inverted_cdf")
+                    found += [mean, *units.values(ends)]
+            figures.append(found)
+        return np.array(figures).T
 
 
-def _outlook(model: Model, name: str, probabilities: Floats, units: Units) -> Iterator[Named]:
-    if (block := blocks_by_column(model).get(name)) is None:
-        typical = numbers(np.full(probabilities.shape[1], float(model.typical_given[name])))
-        yield from ((f"{name}_{figure}", typical) for figure in ("mean", *_TAILS))
-        return
-    predictive, column = block.predictive(), block.columns.index(name)
-    if symbols := symbols_of(block):
-        emitted = predictive.means[..., 0].T @ probabilities
-        yield from zip((f"{name}_{symbol}" for symbol in symbols), map(numbers, emitted), strict=True)
-        return
-    marginal, mean = predictive.marginal(column), predictive.expected(probabilities)[column]
-    if units.curved:
-        centres = predictive.means[:, column, 0]
-        centres = units.mean(centres, exponential_spreads(marginal, centres))
-        mean = (np.where(probabilities > 0, centres[:, None], 0.0) * probabilities).sum(axis=0)
-    yield f"{units.name(name)}_mean", numbers(mean)
-    for end, level in _TAILS.items():
-        yield f"{units.name(name)}_{end}", numbers(units.values(_quantiles(marginal, probabilities, level)))
+def _means(applied: Applied, block: Family, cells: Cells, probabilities: Floats) -> Floats:
+    """Columns × rows, in the data's units; or for symbols, the probability of each."""
+    predictive = block.predictive(cells)
+    if block.base.symbolic:
+        return weighted(predictive.means, probabilities[:, None])
+    means = np.array(predictive.expected(probabilities))
+    for column, units in enumerate(Units.of(block, applied.reading)):
+        if units.curved:
+            spreads = exponential_spreads(block, cells, column)
+            means[column] = weighted(units.mean(predictive.means[:, column], spreads), probabilities)
+    return means
+
+
+def _outlook(applied: Applied, block: Family, cells: Cells, probabilities: Floats, horizon: Horizon) -> Floats:
+    """A block's figures × rows, in the order of `value_names`. A row that lacks a given value has none."""
+    figures = _means(applied, block, cells, probabilities)
+    if not block.base.symbolic:
+        predictive, found = block.predictive(cells), []
+        for column, units in enumerate(Units.of(block, applied.reading)):
+            ends = (_quantiles(predictive.marginal(column), probabilities, tail) for tail in horizon.tails)
+            found += [figures[column], *map(units.values, ends)]
+        figures = np.array(found)
+    return figures if cells.given is None else np.where(np.isnan(cells.given).any(axis=0), np.nan, figures)
 
 
 def _quantiles(marginal: Any, probabilities: Floats, level: float) -> Floats:
@@ -100,14 +256,13 @@ def _quantiles(marginal: Any, probabilities: Floats, level: float) -> Floats:
 
     Bisection runs over the floats in their order, so it ends within 64 halvings and lands exactly on a count.
     """
-    with np.errstate(all="ignore"):
-        bounds = marginal.ppf(level)
-        ends = _ranks(np.nan_to_num([bounds.min(), bounds.max()]).view(np.int64))
-        low, high = np.full(probabilities.shape[1], ends[0] - 1), np.full(probabilities.shape[1], ends[1])
-        while (undecided := low + 1 < high).any():
-            middle = np.where(undecided, (low >> 1) + (high >> 1) + (low & high & 1), high)
-            reached = (marginal.cdf(_ranks(middle).view(float)) * probabilities).sum(axis=0) >= level
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    bounds = np.broadcast_to(np.nan_to_num(marginal.ppf(level)), probabilities.shape)
+    low, high = (_ranks(np.array(end, float).view(np.int64)) for end in (bounds.min(axis=0), bounds.max(axis=0)))
+    low = low - 1
+    while (undecided := low + 1 < high).any():
+        middle = np.where(undecided, (low >> 1) + (high >> 1) + (low & high & 1), high)
+        reached = (marginal.cdf(_ranks(middle).view(float)) * probabilities).sum(axis=0) >= level
+        low, high = np.where(reached | ~undecided, low, middle), np.where(reached, middle, high)
     return _ranks(high).view(float)
 
 

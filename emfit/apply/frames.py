@@ -12,7 +12,6 @@ import pyarrow as pa
 from emfit.apply.impute import completed
 from emfit.apply.opening import Applied
 from emfit.apply.rows import Table, gathered
-from emfit.apply.units import Units
 from emfit.arrays import Floats
 from emfit.data import Source
 from emfit.data.formats.base import column_names
@@ -47,7 +46,14 @@ def matched(fitted: Fitted, data: Any) -> tuple[Fitted, list[Source]]:
     named = [_named(fitted, source) for source in sources]
     if any(new is not old for new, old in zip(named, sources, strict=True)):
         # The model's columns alone are one sequence, in order.
-        fitted = replace(fitted, input={key: value for key, value in fitted.input.items() if key not in ("id", "time")})
+        fitted = replace(
+            fitted,
+            input={
+                key: value
+                for key, value in fitted.input.items()
+                if key not in ("id", "time", "every", "track", "event")
+            },
+        )
     return fitted, named
 
 
@@ -102,15 +108,16 @@ def as_pandas(data: Any) -> "pd.DataFrame":
     return frame.set_axis([getattr(data, "name", None) or ""] * frame.shape[1], axis="columns")
 
 
-def filled_copy(applied: Applied, data: Any, sources: list[Source]) -> Any:
+def filled_copy(applied: Applied, data: Any) -> Any:
     """A frame, series or array like `data`, with its missing cells filled. Files, or several sources, give a frame."""
     import pandas as pd
 
+    sources = matched(applied.fitted, data)[1]
     read, source = applied.read, sources[0]
     fills, values = np.split(gathered(applied, completed(applied)), 2)
     if as_read := len(sources) > 1 or isinstance(source, str | os.PathLike):
         frame = frame_of(rows.table for rows in read.rows())
-        for column, seen in zip(read.columns, Units(applied.transform).values(values), strict=True):
+        for column, seen in zip(read.columns, values, strict=True):
             if column.symbols is None:
                 frame[read.spelled[column.name]] = seen
     else:

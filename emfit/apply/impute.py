@@ -3,19 +3,18 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import pyarrow.compute as pc
 
-from emfit.apply.opening import Applied, transform_of
-from emfit.apply.rows import Table, beside_input, numbers, words
+from emfit.apply.opening import Applied
+from emfit.apply.rows import Table, beside_input, words
 from emfit.apply.score import check_possible
-from emfit.apply.units import Units, exponential_spreads
-from emfit.arrays import Floats
-from emfit.data import Reading, Transform, arrow, spelling
+from emfit.apply.units import Units, exponential_spreads, weighted
+from emfit.arrays import Bools, Floats
+from emfit.data import Reading
 from emfit.errors import UsageError
-from emfit.model.cells import Cells
+from emfit.model.cells import Cells, censoring
 from emfit.model.chunks import Chunk
 from emfit.model.families.base.covariance import variances
 from emfit.model.families.base.elliptical import Elliptical
@@ -27,108 +26,120 @@ _log = logging.getLogger("emfit")
 
 
 def check_impute(fitted: Fitted, reading: Reading) -> None:
-    if (transform := transform_of(reading.over(fitted.input))) and transform.is_change:
-        raise UsageError(f"impute cannot fill values under --transform {transform.name}, which models only changes.")
+    reading = reading.over(fitted.input)
+    if change := reading.transforms.change:
+        raise UsageError(f"impute cannot fill values under --transform {change.name}, which models only changes.")
+    if reading.track:
+        raise UsageError("impute cannot fill positions under --track, which models only steps and turns.")
 
 
 def completed(applied: Applied) -> Iterator[Floats]:
-    """For each chunk, 2d × rows: the fills in the data's units (NaN where there is none), then the values as read."""
+    """For each chunk, 2d × rows in the data's units: the fills (NaN where there is none), then the values as read."""
     check_possible(applied)
     model, chunks = applied.model, applied.read.chunks
-    filler = _Filler(model, Units(applied.transform))
+    filler, columns = _Filler(model, applied.reading), tuple(column.name for column in applied.read.columns)
     for chunk, probabilities in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
-        values = chunk.by_row(chunk.values)
-        fills, gaps = np.full(values.shape, np.nan), np.isnan(values).any(axis=0)
-        if gaps.any():
-            fills[:, gaps] = filler.fills(
-                Chunk(chunk.columns, np.ascontiguousarray(values[:, gaps])), probabilities[:, gaps]
-            )
-        yield np.vstack([each[: len(applied.read.columns)] for each in (fills, values)])
+        rows = chunk.window(0, chunk.rows)
+        fills, values = np.full(rows.values.shape, np.nan), rows.values.copy()
+        if len(gaps := np.flatnonzero(filler.unknown(rows).any(axis=0))):
+            fills[:, gaps] = filler.fills(rows.pick(gaps), probabilities[:, gaps])
+        for units in filler.units.values():
+            values[rows.slots((units.column,))] = units.values(rows.cells((units.column,)).values)
+        yield np.vstack([fills[rows.slots(columns)], values[rows.slots(columns)]])
     for remark in filler.remarks:
         _log.warning(remark)
 
 
 def imputed_rows(applied: Applied) -> Iterator[Table]:
     read, results = applied.read, completed(applied)
-    marks: dict[str, str | None] = dict.fromkeys(applied.model.variables, applied.reading.decimal)
     for rows, figures in beside_input(applied, results):
-        for column, fills, values in zip(read.columns, *np.split(figures, 2), strict=True):
+        for column, fills in zip(read.columns, figures, strict=False):
             at = rows.schema.get_field_index(read.spelled[column.name])
-            typed = rows.column(at).chunk(0)
-            if column.symbols is None:
-                marks[column.name] = marks[column.name] or _decimal_mark(typed, values, applied.transform)
-                filled = pc.replace_substring(arrow.text(numbers(fills)), ".", marks[column.name] or ".")
-            else:
-                filled = words(column.symbols, fills)
-            rows = rows.set_column(at, rows.schema.field(at), pc.coalesce(filled, typed))
+            filled = read.written(column.name, fills) if column.symbols is None else words(column.symbols, fills)
+            rows = rows.set_column(at, rows.schema.field(at), pc.coalesce(filled, rows.column(at).chunk(0)))
         yield rows
     next(results, None)  # its warnings come last
-
-
-def _decimal_mark(typed: arrow.Array, values: Floats, transform: Transform | None) -> str | None:
-    """As the cells were read, if they show it. A fill with the other mark would make the column unreadable."""
-    marked = np.flatnonzero(arrow.flags(pc.match_substring_regex(typed, "[.,].*[1-9]")) & ~np.isnan(values))[:100]
-    if not len(marked):
-        return None
-    with_comma, _ = spelling.written_numbers(pc.utf8_trim_whitespace(arrow.take(typed, marked)), ",")
-    return "," if np.allclose(with_comma, Units(transform).values(values[marked]), rtol=1e-9, atol=0) else "."
 
 
 @dataclass
 class _Filler:
     model: Model
-    units: Units
+    reading: Reading
     remarks: dict[str, None] = field(default_factory=dict)
 
-    def fills(self, chunk: Chunk, probabilities: Floats) -> Floats:
-        """Columns × rows, NaN where a cell is observed or cannot be filled."""
-        fills, (probabilities, noise) = np.full(chunk.values.shape, np.nan), np.split(probabilities, [self.model.k])
+    def __post_init__(self) -> None:
+        self.units = {each.column: each for block in self.model.blocks for each in Units.of(block, self.reading)}
+
+    def unknown(self, rows: Chunk) -> Bools:
+        """The cells that are missing, or beyond a limit. A time that was cut short is known, and stays."""
+        unknown = np.isnan(rows.values) & ~np.isin(rows.columns, list(self.model.earlier))[:, None]
+        for name in self.model.columns:
+            if censoring(name) in rows.columns and not self.reading.of_numbers["--event"].of(name):
+                unknown[rows.slots((name,))] |= np.abs(rows.cells((censoring(name),)).values) > 0
+        return unknown
+
+    def fills(self, rows: Chunk, probabilities: Floats) -> Floats:
+        """Columns × rows, NaN where a cell is known or cannot be filled."""
+        fills, (probabilities, noise) = np.full(rows.values.shape, np.nan), np.split(probabilities, [self.model.k])
         for block in self.model.blocks:
-            cells, curved = block.cells(chunk), self.units.curved and not block.base.symbolic
-            means = self._curved_means(block, cells, probabilities) if curved else block.imputed(cells, probabilities)
-            fills[chunk.slots(block.columns)] = means
+            cells, slots = block.cells(rows), rows.slots(block.columns)
+            fills[slots] = block.imputed(cells, probabilities)
+            if any(self.units[name].curved for name in block.columns):
+                fills[slots] = self._curved_means(block, rows, probabilities)
         if uniform := self.model.latent.noise:
-            fills[chunk.slots(self.model.columns)] += self._box_means(uniform.sides(self.model.centre))[:, None] * noise
-        missing = np.isnan(chunk.values)
-        for at in np.flatnonzero((missing & ~np.isfinite(fills)).any(axis=1)):
-            self.remarks[f"Some cells of {chunk.columns[at]!r} stay empty: the model gives them no mean."] = None
-        return np.where(missing & np.isfinite(fills), fills, np.nan)
+            for units, side in zip(self.units.values(), uniform.sides(self.model.centre), strict=True):
+                fills[rows.slots((units.column,))] += _uniform_mean(units, *side) * noise
+        unknown = self.unknown(rows)
+        for at in np.flatnonzero((unknown & ~np.isfinite(fills)).any(axis=1)):
+            if (name := rows.columns[at]) in self.model.variables:
+                why = "the model gives them no mean" if name in self.units else "it is given, and not modelled"
+                why += ", or their rows lack a value that it is given" * bool(name in self.units and self.model.designs)
+                self.remarks[f"Some cells of {name!r} stay empty: {why}."] = None
+        return np.where(unknown & np.isfinite(fills), fills, np.nan)
 
-    def _curved_means(self, block: Family, cells: Cells, probabilities: Floats) -> Floats:
+    def _curved_means(self, block: Family, rows: Chunk, probabilities: Floats) -> Floats:
         """The mean of the value in the data's units, component by component."""
-        total, spreads = np.zeros(cells.values.shape), self._spreads[block]
-        for component, shares in enumerate(probabilities):
-            alone = block.components(np.array([component]))
-            centres = alone.imputed(cells, np.ones((1, len(shares))))
-            means = self.units.mean(centres, spreads[:, :, component, None] * _unexplained(alone, cells))
-            total += np.where(shares > 0, means, 0.0) * shares
-        return total
+        cells, each = block.cells(rows), [block.components(np.array([j])) for j in range(block.k)]
+        means = np.stack([alone.imputed(cells, np.ones((1, rows.rows))) for alone in each], axis=1)
+        unexplained = np.stack([_unexplained(alone.base, cells) for alone in each], axis=1)
+        for column, name in enumerate(block.columns):
+            if not (units := self.units[name]).curved:
+                continue
+            spreads = exponential_spreads(block, cells, column)
+            if np.isinf(spreads[0]).any():
+                remark = f"The tails of {name!r} are too heavy for a mean in the data's units"
+                self.remarks[f"{remark}, so its fills are means on the model's scale, converted back."] = None
+            centres = means[column].copy()
+            means[column] = units.mean(centres, np.nan_to_num(spreads, posinf=0.0) * unexplained[column])
+            if censoring(name) in rows.columns:
+                sides = rows.cells((censoring(name),)).values[0]
+                beyond = _mean_beyond(block, cells, sides, units)
+                beyond = np.where(np.isinf(spreads[0]) & (sides > 0), units.values(centres), beyond)
+                means[column] = np.where(np.abs(sides) > 0, beyond, means[column])
+        return weighted(means.swapaxes(0, 1), probabilities[:, None])
 
-    @cached_property
-    def _spreads(self) -> dict[Family, Floats]:
-        """For each numeric block, 2 × columns × k."""
-        found = {}
-        for block in self.model.blocks:
-            if block.centres is not None:
-                marginal = block.predictive().marginal
-                spreads = [exponential_spreads(marginal(j), each) for j, each in enumerate(block.centres.T)]
-                found[block] = np.nan_to_num(np.stack(spreads, axis=1), posinf=0.0)
-                if np.isinf(np.array(spreads)[:, 0]).any():
-                    remark = f"The tails of {block.columns[0]!r} are too heavy for a mean in the data's units"
-                    self.remarks[f"{remark}, so its fills are means on the model's scale, converted back."] = None
-        return found
 
-    def _box_means(self, box: Floats) -> Floats:
-        middles, half = box.mean(axis=1), np.ptp(box, axis=1) / 2
-        spread = half + np.log(-np.expm1(-2 * half) / (2 * half))  # log(sinh(half) / half)
-        return self.units.mean(middles, np.array([spread, spread])) if self.units.curved else middles
+def _uniform_mean(units: Units, low: float, high: float) -> float:
+    middle, half = np.array((low + high) / 2), (high - low) / 2
+    spread = half + np.log(-np.expm1(-2 * half) / (2 * half))  # log(sinh(half) / half)
+    return float(units.mean(middle, np.array([spread, spread])) if units.curved else middle)
+
+
+def _mean_beyond(block: Family, cells: Cells, sides: Floats, units: Units) -> Floats:
+    """(k, rows): in the data's units, below the value where the side is negative, and else above it."""
+    marginal, limits = block.predictive(cells).marginal(), cells.values[0]
+    below, above = marginal.cdf(limits), marginal.sf(limits)
+    shares = 1 / (1 + np.exp(-np.pi * np.sinh(nodes := np.arange(-4, 4, 0.125))))  # the tanh-sinh rule
+    weights = np.cosh(nodes) / np.cosh(np.pi / 2 * np.sinh(nodes)) ** 2
+    quantiles = (np.where(sides < 0, marginal.ppf(share * below), marginal.isf(share * above)) for share in shares)
+    return np.asarray(sum(w * units.values(each) for w, each in zip(weights / weights.sum(), quantiles, strict=True)))
 
 
 def _unexplained(block: Family, cells: Cells) -> Floats:
     """Columns × rows: for one component, the share of each missing cell's variance that the observed cells leave."""
     shares = np.ones(cells.values.shape)
     if isinstance(block, Elliptical):
-        for gaps, matrices in block.whitening.deviations(cells).conditional:
+        for gaps, matrices in block.whitening.deviations(Cells(cells.values)).conditional:
             left = variances(matrices[0]) / variances(block.matrices[0])[gaps.patterns]
             shares[gaps.patterns[gaps.pattern_of_row], gaps.rows[:, None]] = left[gaps.pattern_of_row]
     return shares

@@ -1,4 +1,4 @@
-"""Data, read as a model needs it."""
+"""Data, read as a model needs it, and whether it is the kind of data that the model describes."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -9,19 +9,21 @@ from functools import partial
 import numpy as np
 
 from emfit import parallel
-from emfit.data import NoColumnError, Prepared, Reading, Source, Transform, Wanted, prepare
+from emfit.arrays import Floats, Ints
+from emfit.data import NoColumnError, Prepared, Reading, Source, Wanted, prepare
 from emfit.data.survey import Survey, request_for
 from emfit.errors import EmfitError, UsageError, check_whole
-from emfit.model.chunks import Local
+from emfit.model.chunks import Chunk, Local
 from emfit.model.model import Model
 from emfit.modelfile.fitted import Fitted
 from emfit.progress import Progress, silent
 
 _log = logging.getLogger("emfit")
 _ROLES = {
-    "id": ("tell sequences apart", "take the rows as one sequence"),
+    "id": ("tell its rows apart", "do without"),
     "time": ("sort the rows", "take the rows in the file's order"),
 }
+_DRAWS, _LEAST_DRAWS, _MOST_CELLS = 10_000, 200, 1 << 20  # to judge data by: in all, for one row, and in all columns
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,21 @@ class Applied:
         return self.fitted.model
 
     @property
-    def transform(self) -> Transform | None:
-        return transform_of(self.reading)
+    def skipped(self) -> int:
+        return skipped_rows(self.model, self.reading)
 
-    @property
-    def drops_first_rows(self) -> bool:
-        return self.transform is not None and self.transform.is_change
+    def at(self, positions: Ints) -> Floats:
+        """The chunks' columns × these rows, which ascend."""
+        found = []
+        for chunk in self.read.chunks:
+            rows = positions[(chunk.offset <= positions) & (positions < chunk.offset + chunk.rows)] - chunk.offset
+            found.append(chunk.values[:, rows if chunk.index is None else chunk.index[rows]])
+        return np.hstack(found)
+
+
+def skipped_rows(model: Model, reading: Reading) -> int:
+    """How many of a sequence's first rows only serve to give the next their changes and lags."""
+    return reading.transforms.has_change + model.lags
 
 
 @contextmanager
@@ -59,34 +70,57 @@ def applying(
     progress: Progress = silent,
 ) -> Iterator[Applied]:
     """The model's columns, prepared as it remembers unless `reading` says otherwise, and checked against it."""
-    model = fitted.model
-    if model.latent.unit != "sequence":
-        model = Model(replace(model.latent, unit="group" if reading.over(fitted.input).id else "row"), model.blocks)
-        fitted = replace(fitted, model=model)
-    elif weights is not None:
-        raise UsageError(f"--weights does not apply to a {model.latent.title}.")
+    fitted = grouped(fitted, reading)
+    if weights is not None and fitted.model.latent.unit == "sequence":
+        raise UsageError(f"--weights does not apply to a {fitted.model.latent.title}.")
     if threads is not None:
         check_whole("--threads", threads, 1)
-    request = replace(request_for(model), weights=weights)
-    request = replace(request, given=(*request.given, *also))
     with parallel.threads(threads), ExitStack() as stack:
-        preparing = prepare(sources, request, reading.over(fitted.input), memory, partial(progress, "Reading"))
         try:
-            read = stack.enter_context(preparing)
+            applied = stack.enter_context(
+                read_for(fitted, sources, reading.over(fitted.input), weights, also, memory, progress)
+            )
         except NoColumnError as error:
-            raise _explained(error, fitted, reading) from None
-        for line in read.account.lines():
+            raise explained(error, fitted, reading) from None
+        for line in applied.read.account.lines():
             _log.info(line)
-        reading, read = reading.over(fitted.input), read.lagged(model.lagged, model.lags)
+        yield applied
+
+
+@contextmanager
+def read_for(
+    fitted: Fitted,
+    sources: Sequence[Source],
+    reading: Reading,
+    weights: str | None = None,
+    also: Sequence[Wanted] = (),
+    memory: int | str | None = None,
+    progress: Progress = silent,
+) -> Iterator[Applied]:
+    """Under exactly these reading options."""
+    model, request = fitted.model, request_for(fitted.model)
+    request = replace(request, given=(*request.given, *also), weights=weights)
+    with prepare(sources, request, reading, memory, partial(progress, "Reading")) as unlagged:
+        read = unlagged.lagged(model.lagged, model.lags)
         survey = Survey.of(model, Local(read.chunks), read, bool(reading.transform))
         with np.errstate(all="ignore"):  # a wild value may overflow on its way to a density of 0, which is reported
             yield Applied(fitted, read, reading, survey.n_observations)
 
 
-def _explained(error: NoColumnError, fitted: Fitted, reading: Reading) -> EmfitError:
+def grouped(fitted: Fitted, reading: Reading) -> Fitted:
+    """In a mixture, the rows of an ID share their component, whether or not it was fitted so."""
+    latent = fitted.model.latent
+    if latent.unit == "sequence":
+        return fitted
+    latent = replace(latent, unit="group" if reading.over(fitted.input).id else "row")
+    return replace(fitted, model=Model(latent, fitted.model.blocks))
+
+
+def explained(error: NoColumnError, fitted: Fitted, reading: Reading) -> EmfitError:
     """The user did not ask for a column that the model remembers, so say who did."""
     for option, (purpose, otherwise) in _ROLES.items():
-        if getattr(reading, option) is None and fitted.input.get(option) == error.column:
+        remembered = getattr(reading, option) is None and fitted.input.get(option) == error.column
+        if remembered and error.column not in fitted.model.given:
             return EmfitError(
                 f"{error} The model was fitted with that column as --{option}, and needs it to {purpose}."
                 f' Name another with --{option}, or give --{option} "" to {otherwise}.'
@@ -94,5 +128,39 @@ def _explained(error: NoColumnError, fitted: Fitted, reading: Reading) -> EmfitE
     return error
 
 
-def transform_of(reading: Reading) -> Transform | None:
-    return Transform.parse(reading.transform) if reading.transform else None
+def doubt(applied: Applied) -> str | None:
+    """A warning, if most rows are less likely than every one of the many that the model draws in their place.
+
+    A row's draws have its covariates and its missing cells, so one rule serves every family, in any units.
+    """
+    model, columns, rng = applied.model, applied.read.chunks[0].columns, np.random.default_rng(0)
+    draws = min(_DRAWS, max(_MOST_CELLS // len(columns), 5 * _LEAST_DRAWS))
+    rows = Chunk(columns, applied.at(_spread(applied.read.account.rows, draws)))
+    seen = np.arange(rows.rows) if (blank := model.blank(rows)) is None else np.flatnonzero(~blank)
+    if not len(seen):
+        return None
+    rows = rows.pick(seen[_spread(len(seen), draws // _LEAST_DRAWS)])
+    copies = Chunk(columns, np.repeat(rows.values, draws // rows.rows, axis=1))
+    shares = np.append(model.latent.shares, [max(1 - model.latent.shares.sum(), 0)] * bool(model.latent.noise))
+    components = rng.choice(len(shares), copies.rows, p=0.9 * shares / shares.sum() + 0.1 / len(shares))
+    try:
+        each_alone = replace(copies, starts=np.arange(copies.rows))
+        drawn = model.simulate(each_alone, np.where(components < model.k, components, -1), rng)
+    except ValueError:  # NumPy's generators have limits of their own
+        return None
+    drawn[np.isnan(copies.values)] = np.nan
+    real, simulated = (model.log_density(each)[: model.k].max(axis=0) for each in (rows, Chunk(columns, drawn)))
+    if (real < simulated.reshape(rows.rows, -1).min(axis=1)).mean() <= 0.5:
+        return None
+    drawn = drawn.reshape(*rows.values.shape, -1)
+    outside = ((rows.values < drawn.min(axis=-1)) | (rows.values > drawn.max(axis=-1))).mean(axis=1) > 0.5
+    suspects = ", ".join([repr(name) for name, is_out in zip(columns, outside, strict=True) if is_out][:6])
+    return (
+        f"Most rows of {applied.read.account.names[0]} are far less likely than any that the model describes, so"
+        f" its results say little. Check that {f'the values of {suspects}' if suspects else 'its columns'} are in"
+        " the units of the data that was fitted."
+    )
+
+
+def _spread(length: int, most: int) -> Ints:
+    return np.arange(min(length, most)) * length // min(length, most)

@@ -21,6 +21,7 @@ from emfit.data import arrow
 from emfit.errors import UsageError, suggestion
 from emfit.model.latent.markov import Markov
 from emfit.model.model import Model
+from emfit.modelfile.fitted import Fitted
 
 
 def check_method(model: Model, method: str | None) -> None:
@@ -54,18 +55,21 @@ def labels(applied: Applied, method: str | None) -> Iterator[Ints]:
 
 
 def predicted_rows(applied: Applied, method: str | None) -> Iterator[Table]:
-    fitted = applied.fitted
-    for rows, figures in beside_input(applied, decoded(applied, method)):
-        picks, probabilities = figures[0], figures[1:]
-        yield table_of(
-            [label_column(fitted, picks), *probability_columns(probabilities), *name_columns(fitted, picks)], rows
-        )
+    return (labelled(applied.fitted, *each) for each in beside_input(applied, decoded(applied, method)))
+
+
+def labelled(fitted: Fitted, rows: Table, figures: Floats) -> Table:
+    """From the labels, then the probabilities."""
+    picks, probabilities = figures[0], figures[1:]
+    return table_of(
+        [label_column(fitted, picks), *probability_columns(probabilities), *name_columns(fitted, picks)], rows
+    )
 
 
 def segments(applied: Applied, method: str | None, with_times: bool = True) -> Iterator[Table]:
     """Runs of one state, from 0 and half-open. A time column gives each its first and last time too."""
     fitted, names = applied.fitted, arrow.strings(applied.read.sequence_names)
-    skipped = int(applied.drops_first_rows)  # a change belongs to the second of its two rows
+    skipped = applied.skipped  # a change belongs to the second of its two rows
     time, runs = applied.reading.time if with_times else None, _runs(applied, method)
     # Times are found by reading the input again, so the runs then come as one block.
     for sequences, starts, ends, states in [np.hstack(list(runs))] if time else runs:

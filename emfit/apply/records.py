@@ -30,10 +30,11 @@ _JSON_ESCAPED = bytes(range(32)) + b'"\\'
 
 def delimited(separator: str, tables: Iterable[Table]) -> Iterator[bytes]:
     quoted = partial(_csv_cells, separator=separator)
-    for number, table in enumerate(_slices(tables)):
+    for number, whole in enumerate(tables):
         if number == 0:
-            yield _csv_lines([quoted(arrow.strings([name])) for name in table.column_names], separator)
-        yield _csv_lines(list(ordered_map(quoted, _columns(table))), separator)
+            yield _csv_lines([quoted(arrow.strings([name])) for name in whole.column_names], separator)
+        for table in _slices([whole]):
+            yield _csv_lines(list(ordered_map(quoted, _columns(table))), separator)
 
 
 def json_lines(tables: Iterable[Table]) -> Iterator[bytes]:

@@ -93,7 +93,7 @@ def one_row(figures: dict[str, float]) -> Table:
 def beside_input(applied: Applied, results: Iterable[Floats]) -> Iterator[tuple[Table, Floats]]:
     """Blocks of the input as typed, each with its figures × rows. A row that the model did not see has NaN."""
     read, results = applied.read, iter(results)
-    numeric = {read.spelled[column.name] for column in (*read.columns, *read.given) if column.symbols is None}
+    numeric = {read.spelled.get(column.name) for column in (*read.columns, *read.given) if column.symbols is None}
     first = next(results)
     with ExitStack() as stack:
         results = chain([first], results)
@@ -110,7 +110,7 @@ def beside_input(applied: Applied, results: Iterable[Floats]) -> Iterator[tuple[
 
 def gathered(applied: Applied, results: Iterable[Floats]) -> Floats:
     """All the figures × the input's rows."""
-    if not applied.read.in_order or applied.drops_first_rows:
+    if not applied.read.in_order or applied.skipped:
         results = (figures for _, figures in beside_input(applied, results))
     return np.concatenate(list(results), axis=1)
 

@@ -1,15 +1,17 @@
 """Simulated data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from emfit.apply.opening import transform_of
+from emfit.apply.given import check_known, completed, named, next_lags, read_given, time_column, times, unseen
+from emfit.apply.opening import grouped
 from emfit.apply.rows import (
     Named,
     Table,
+    beside_input,
     block_rows,
-    blocks_by_column,
     label_column,
     name_columns,
     numbers,
@@ -20,46 +22,91 @@ from emfit.apply.rows import (
 )
 from emfit.apply.units import Units
 from emfit.arrays import Floats, Ints
-from emfit.data import Reading
-from emfit.errors import EmfitError, check_whole
+from emfit.data import Reading, Source
+from emfit.data.timeline import Timeline
+from emfit.errors import EmfitError, UsageError, check_whole
 from emfit.model.chunks import Chunk
 from emfit.model.model import Model
 from emfit.modelfile.fitted import Fitted
 
 
-def sampled_rows(fitted: Fitted, n: int, seed: int | None, with_labels: bool) -> Iterator[Table]:
-    """Rows of one sequence, if the model has them in sequence."""
-    check_whole("-n", n, 1)
+def sampled_rows(
+    fitted: Fitted, n: int | None, seed: int | None, with_labels: bool, given: Sequence[Source], reading: Reading
+) -> Iterator[Table]:
+    """Either n rows, which an HMM has in one sequence, or one for each of the `given` rows."""
+    if (n is None) == (not given):
+        raise UsageError("Give either -n for a number of rows, or --given for a table that has a row for each.")
     if seed is not None:
         check_whole("--seed", seed, 0)
-    model, rng, previous = fitted.model, np.random.default_rng(seed), None
-    units, size = Units(transform_of(Reading().over(fitted.input))), block_rows(len(model.variables))
-    for first in range(0, n, size):
-        typical = [model.typical_given.get(name, np.nan) for name in model.variables]
-        values = np.repeat(np.array(typical)[:, None], min(size, n - first), axis=1)
-        rows = Chunk(model.variables, values, starts=np.zeros(int(not first), np.int64))
-        labels, previous = model.latent.draw(rows, rng, previous)
-        columns = _columns(model, _draw(model, rows, labels, rng), units)
-        yield table_of([*columns, *([label_column(fitted, labels), *name_columns(fitted, labels)] * with_labels)])
+    fitted = grouped(fitted, reading)
+    model, reading, rng = fitted.model, reading.over(fitted.input), np.random.default_rng(seed)
+
+    def labels(picks: Floats) -> list[Named]:
+        return [label_column(fitted, picks), *name_columns(fitted, picks)] * with_labels
+
+    if n is None:
+        with read_given(fitted, given, reading, has_times=False) as applied:
+            chunks = (completed(model, chunk, {}) for chunk in applied.read.chunks)
+            for rows, figures in beside_input(applied, _simulated(model, chunks, rng)):
+                columns = _columns(model, reading, figures, [*applied.read.spelled])
+                taken = {name.casefold() for name in (*model.columns, *columns)}
+                rows = rows.select([name for name in rows.column_names if name.casefold() not in taken])
+                yield table_of([*columns.items(), *labels(figures[-1])], beside=rows)
+        return
+    check_whole("-n", n, 1)
+    timeline, time = Timeline.of(fitted.input), time_column(model, reading)
+    check_known(model, reading, timeline)
+    size = block_rows(len(model.variables))
+
+    def places(first: int) -> tuple[Ints, Ints]:
+        return np.zeros(min(size, n - first), np.int64), np.arange(first, min(first + size, n))
+
+    def chunk(first: int) -> Chunk:
+        sequences, steps = places(first)
+        starts = steps[steps == 0] if model.latent.unit == "sequence" else steps - first
+        return replace(unseen(model, times(model, reading, timeline, sequences, steps), len(steps)), starts=starts)
+
+    for first, figures in zip(range(0, n, size), _simulated(model, map(chunk, range(0, n, size)), rng), strict=True):
+        when = [(time, timeline.after(*places(first))[0])] if time and timeline else []
+        yield table_of([*when, *_columns(model, reading, figures, [time]).items(), *labels(figures[-1])])
 
 
-def _draw(model: Model, rows: Chunk, labels: Ints, rng: np.random.Generator) -> dict[str, Floats]:
+def _simulated(model: Model, chunks: Iterable[Chunk], rng: np.random.Generator) -> Iterator[Floats]:
+    """For each chunk, the model's variables and then the labels × rows."""
+    memory, lags = None, dict[str, Floats]()
+    for rows in chunks:
+        labels, memory = model.latent.draw(rows, rng, memory)
+        cells = named(rows)  # views of its values
+        for name, value in lags.items():
+            cells[name][0] = value[0]
+        # Before a sequence begins, each column has stood at its first state's mean in a typical row.
+        for block in model.blocks if model.lags else ():
+            typical = block.predictive().expected(np.eye(model.k)[:, labels[rows.starts]])
+            for name, (column, _) in model.earlier.items():
+                if column in block.columns:
+                    cells[name][rows.starts] = typical[block.columns.index(column)]
+        values = simulate(model, rows, labels, rng)
+        lags = next_lags(model, dict(zip(rows.columns, values[:, -1:], strict=True)))
+        figures = np.vstack([values[rows.slots(model.variables)], labels])
+        figures[:, np.isnan(rows.cells(model.given).values).any(axis=0)] = np.nan
+        yield figures
+
+
+def simulate(model: Model, rows: Chunk, labels: Ints, rng: np.random.Generator) -> Floats:
     try:
         with np.errstate(all="ignore"):
-            return dict(zip(rows.columns, model.simulate(rows, labels, rng), strict=True))
+            return model.simulate(rows, labels, rng)
     except ValueError as error:  # NumPy's generators have limits of their own
         raise EmfitError(f"Cannot draw {model.columns[0]!r} from the model's parameters: {error}.") from None
 
 
-def _columns(model: Model, drawn: dict[str, Floats], units: Units) -> Iterator[Named]:
-    owners = blocks_by_column(model)
-    for name in model.variables:
-        if name not in owners:
-            yield name, whole_numbers(drawn[name])
-            continue
-        if (block := owners[name].base).symbolic:
-            yield name, words(symbols_of(block), drawn[name])
-            continue
-        values = np.clip(units.values(drawn[name]), np.finfo(float).min, np.finfo(float).max)
-        whole = block.discrete and not units.curved and np.abs(values).max() < 2**63
-        yield units.name(name), whole_numbers(values) if whole else numbers(values)
+def _columns(model: Model, reading: Reading, figures: Floats, without: Sequence[str | None]) -> dict[str, Table]:
+    drawn, columns = dict(zip(model.variables, figures, strict=False)), {}
+    for block in model.blocks:
+        for units in Units.of(block, reading):
+            values = np.clip(units.values(drawn[units.column]), np.finfo(float).min, np.finfo(float).max)
+            whole = block.base.discrete and not units.curved and not (np.abs(values) >= 2**63).any()
+            cells = whole_numbers(values) if whole else numbers(values)
+            columns[units.name] = words(symbols_of(block), values) if block.base.symbolic else cells
+        columns |= {name: whole_numbers(drawn[name]) for name in block.typical_given if name not in without}
+    return columns

@@ -6,9 +6,10 @@ from math import fsum
 import numpy as np
 
 from emfit.apply.opening import Applied
-from emfit.apply.rows import Table, beside_input, numbers, table_of
+from emfit.apply.rows import Table, beside_input, numbers, table_of, whole_numbers
 from emfit.arrays import Floats
-from emfit.errors import EmfitError
+from emfit.data import arrow
+from emfit.errors import EmfitError, UsageError
 from emfit.model.statistics import criteria
 from emfit.parallel import ordered_map
 
@@ -20,7 +21,8 @@ def totals(applied: Applied) -> dict[str, float]:
         raise EmfitError(f"{read.account.names[0]} has no row with a value in {', '.join(model.columns)}.")
     log_likelihood = fsum(scores @ weights for scores, weights in _scored(applied))
     # The fit's own count leaves out what --fix held.
-    return criteria(log_likelihood, n, applied.fitted.report.get("n_parameters", model.n_parameters))
+    figures = criteria(log_likelihood, n, applied.fitted.report.get("n_parameters", model.n_parameters))
+    return {name: figures[name] for name in ("log_likelihood", "n_observations", "n_parameters", "aic", "bic")}
 
 
 def row_scores(applied: Applied) -> Iterator[Floats]:
@@ -32,6 +34,22 @@ def scored_rows(applied: Applied) -> Iterator[Table]:
     check_possible(applied)
     for rows, (scores,) in beside_input(applied, row_scores(applied)):
         yield table_of([("log_likelihood", numbers(scores))], beside=rows)
+
+
+def sequence_rows(applied: Applied) -> Iterator[Table]:
+    """One for each sequence, or for each ID of a mixture."""
+    if applied.model.latent.unit == "row":
+        raise UsageError("A mixture's rows form no sequences. For --per-sequence, give --id to say which go together.")
+    names, begun = applied.read.sequence_names, 0
+    counts, sums = np.zeros((2, len(names)))
+    for chunk, (scores, weights) in zip(applied.read.chunks, _scored(applied), strict=True):
+        sequences = begun - 1 + np.bincount(chunk.starts, minlength=chunk.rows).cumsum()
+        np.add.at(counts, sequences, weights)
+        np.add.at(sums, sequences, scores * weights)
+        begun += len(chunk.starts)
+    sizes = numbers(counts) if (counts % 1).any() else whole_numbers(counts)
+    which = applied.reading.id or "sequence", arrow.strings(names)
+    yield table_of([which, ("n_observations", sizes), ("log_likelihood", numbers(sums))])
 
 
 def check_possible(applied: Applied) -> None:
@@ -52,14 +70,15 @@ def _scored(applied: Applied) -> Iterator[tuple[Floats, Floats]]:
             weights = weights * chunk.by_row(np.where(blank, 0.0, 1.0))
         scores = scores if weights.all() else np.where(weights > 0, scores, 0.0)
         if not np.isfinite(scores).all():
-            raise _impossible(applied, chunk.offset + int(np.isfinite(scores).argmin()))
+            raise impossible(applied, chunk.offset + int(np.isfinite(scores).argmin()))
         yield scores, weights
 
 
-def _impossible(applied: Applied, position: int) -> EmfitError:
+def impossible(applied: Applied, position: int) -> EmfitError:
     model, read = applied.model, applied.read
-    cells = ", ".join(f"{name} = {read.cell(position, name)[:40]!r}" for name in model.variables[:6])
-    more = ", ..." * (len(model.variables) > 6)
+    names = read.track or model.variables
+    cells = ", ".join(f"{name} = {read.cell(position, name)[:40]!r}" for name in names[:6])
+    more = ", ..." * (len(names) > 6)
     context = " after the rows before it" * (model.latent.unit != "row")
     return EmfitError(
         f"{read.locate(position)}: the model gives probability 0 to {cells}{more}{context}."

@@ -2,29 +2,36 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from emfit.arrays import Floats
-from emfit.data import Transform
+from emfit.data import Reading, Transform
+from emfit.model.cells import Cells
+from emfit.model.families.base.family import Family
 
-_SIGNS = np.array([1.0, -1.0])
+_SIGNS = np.array([1.0, -1.0])[:, None, None, None]
 
 
 @dataclass(frozen=True)
 class Units:
-    """Undoes a transform of the numeric columns. Changes stay changes, under another name."""
+    """Undoes the transform of one column of numbers. Changes stay changes, under another name."""
 
+    column: str
     transform: Transform | None
+
+    @classmethod
+    def of(cls, block: Family, reading: Reading) -> list["Units"]:
+        return [cls(name, None if block.base.symbolic else reading.transforms.of(name)) for name in block.columns]
 
     @property
     def curved(self) -> bool:
         """Whether the mean of the original values differs from the original of their mean."""
         return self.transform is not None and not self.transform.is_change
 
-    def name(self, column: str) -> str:
-        return column + (self.transform.suffix if self.transform else "")
+    @property
+    def name(self) -> str:
+        return self.column + (self.transform.suffix if self.transform else "")
 
     def values(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):
@@ -39,25 +46,35 @@ class Units:
         return np.asarray(rising if self.transform.needs_positive else sinh)
 
 
-def exponential_spreads(distribution: Any, centres: Floats) -> Floats:
-    """2 × k: log E[exp(±(X − centre))], or infinity where a heavy tail makes that diverge.
+def weighted(table: Floats, probabilities: Floats) -> Floats:
+    """The mean over components, in which one that is ruled out counts for nothing, even with an infinite figure."""
+    return np.asarray((np.where(probabilities > 0, table, 0.0) * probabilities).sum(axis=0))
+
+
+def exponential_spreads(block: Family, cells: Cells, column: int) -> Floats:
+    """(2, k, rows or 1): log E[exp(±(X − its mean))], or infinity where a heavy tail makes that diverge.
 
     The inverses of log and asinh are made of exponentials, so these two figures give their means. The integral runs
     over normal scores, in which the trapezoid rule is exact to rounding for a Gaussian.
     """
+    predictive = block.predictive(None if block.base.joint else cells)  # an ellipse has one shape wherever it lies
+    marginal, centres = predictive.marginal(column), predictive.means[:, column]
     tails, log_weights = _nodes()
-    with np.errstate(all="ignore"):
-        quantiles = np.hstack([distribution.ppf(tails), distribution.isf(tails)[:, ::-1]])
-        terms = np.nan_to_num(_SIGNS[:, None, None] * (quantiles - centres[:, None]), nan=-np.inf) + log_weights
-        spreads = np.logaddexp.reduce(terms, axis=-1)
-    return np.where(terms[..., [0, -1]].max(axis=-1) > spreads - 20, np.inf, spreads)
+    spreads, edge = np.full((2, *centres.shape), -np.inf), -np.inf
+    for nodes in np.array_split(np.arange(len(tails)), 1 if centres.shape[1] == 1 else len(tails)):
+        for quantile in marginal.ppf, marginal.isf:
+            deviations = quantile(tails[nodes]).reshape(*centres.shape, -1) - centres[..., None]
+            terms = np.nan_to_num(_SIGNS * deviations, nan=-np.inf) + log_weights[nodes]
+            spreads = np.logaddexp(spreads, np.logaddexp.reduce(terms, axis=-1))
+            edge = edge if nodes[0] else np.maximum(edge, terms[..., 0])
+    return np.where(edge > spreads - 20, np.inf, spreads)
 
 
 @cache
 def _nodes() -> tuple[Floats, Floats]:
-    """The probabilities of ever shorter lower tails, and log weights for those nodes and their mirror images."""
+    """Ever longer tails, up to a half, and the log weight of each. With their mirror images, the weights sum to 1."""
     from scipy.special import ndtr
 
-    scores = np.arange(-36.9375, 37, 0.125)
+    scores = np.arange(-36.9375, 0, 0.125)
     log_weights = -(scores**2) / 2
-    return ndtr(scores[scores < 0]), log_weights - np.logaddexp.reduce(log_weights)
+    return ndtr(scores), log_weights - np.logaddexp.reduce(log_weights) - np.log(2)

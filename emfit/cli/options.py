@@ -1,7 +1,8 @@
 """How commands are declared, and the options that they share. Values are checked where they are used, as for Python."""
 
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager
+import logging
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
 from functools import wraps
 from inspect import cleandoc
@@ -201,13 +202,18 @@ model_and_files = together(model_argument, files_argument)
 data_options = together(reading_options(), resource_options)
 
 
-def opened(
-    fitted: "Fitted", files: Sequence[str], output: Output, options: dict[str, Any]
-) -> "AbstractContextManager[Applied]":
-    from emfit.apply.opening import applying
+given_option = option("--given", group="Covariates", metavar="FILE", type=INPUT, help="The covariates of the new rows.")
 
-    others = {name: options.get(name) for name in ("weights", "memory", "threads")}
-    return applying(fitted, files, reading_of(options), progress=output.progress, **others)
+
+@contextmanager
+def opened(fitted: "Fitted", files: Sequence[str], output: Output, options: dict[str, Any]) -> Iterator["Applied"]:
+    from emfit.apply.opening import applying, doubt
+
+    others: dict[str, Any] = {name: options.get(name) for name in ("weights", "memory", "threads")}
+    with applying(fitted, files, reading_of(options), progress=output.progress, **others) as applied:
+        if warning := doubt(applied):
+            logging.getLogger("emfit").warning(warning)
+        yield applied
 
 
 def _value(metavar: str, help: str, **settings: Any) -> dict[str, Any]:

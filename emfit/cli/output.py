@@ -93,11 +93,21 @@ class Output:
         """Write Arrow tables, end to end, as the result."""
         from emfit.apply.records import WRITERS
 
-        pieces = WRITERS[self.format or "csv"](blocks)
-        first = next(pieces)  # whatever is wrong with the data comes to light here, before a byte goes out
+        self._write(WRITERS[self.format or "csv"](blocks))
+
+    def stream(self, blocks: Iterable[Any]) -> None:
+        """Like `rows`, but each block goes out at once, in whole lines."""
+        from emfit.apply.records import WRITERS
+
+        self._write(WRITERS["jsonl" if self.format == "json" else "csv"](blocks))
+
+    def _write(self, pieces: Iterator[bytes]) -> None:
+        first = next(pieces, b"")  # whatever is wrong with the data comes to light here, before a byte goes out
         with self.binary() as stream:
             for piece in chain([first], pieces):
                 stream.write(_for_terminal(piece) if self.to_terminal else piece)
+                if self.path is None:
+                    stream.flush()
 
 
 def _for_terminal(piece: bytes) -> bytes:

@@ -13,10 +13,13 @@ _TITLES = {"log_likelihood": "Log-likelihood", "n_observations": "Observations",
 @subcommand("score", "emfit score fit.json new.csv", "emfit score fit.json new.csv --per-row > scored.csv")
 @model_and_files
 @option("--per-row", group="Scoring", is_flag=True, help="Give the rows of FILE, each with its log-likelihood.")
+@option("--per-sequence", group="Scoring", is_flag=True, help="Give the log-likelihood of each sequence or ID.")
 @option("--weights", group="Scoring", metavar="COL", help="Frequency weights: a weight of 3 is the row three times.")
 @data_options
 @output_options("table", "json", "csv")
-def command(model: str, files: tuple[str, ...], per_row: bool, output: Output, **options: Any) -> None:
+def command(
+    model: str, files: tuple[str, ...], per_row: bool, per_sequence: bool, output: Output, **options: Any
+) -> None:
     """Give the log-likelihood of new data.
 
     The totals are a table on a terminal, and JSON elsewhere. With --per-row the output is CSV, and the lowest rows
@@ -24,14 +27,18 @@ def command(model: str, files: tuple[str, ...], per_row: bool, output: Output, *
     """
     if per_row and options["weights"] is not None:
         raise UsageError("--per-row gives each row's own log-likelihood, which no weight changes. Drop --weights.")
-    if per_row and output.format == "table":
-        raise UsageError("--per-row writes csv or json, not a table.")
+    if per_row and per_sequence:
+        raise UsageError("--per-row and --per-sequence contradict each other. Drop one.")
+    if (per_row or per_sequence) and output.format == "table":
+        raise UsageError(f"{'--per-row' if per_row else '--per-sequence'} writes csv or json, not a table.")
     from emfit.apply import score
     from emfit.modelfile.reading import read_model
 
     with opened(read_model(model), files, output, options) as applied:
         if per_row:
             output.rows(score.scored_rows(applied))
+        elif per_sequence:
+            output.rows(score.sequence_rows(applied))
         else:
             _write_totals(score.totals(applied), output)
 

@@ -121,7 +121,7 @@ def _opened(source: Source, file: File | None, name: str, request: Request, read
     if reading.sheet is not None and not is_workbook:
         raise UsageError(f"--sheet applies to workbooks, and {file.name if file else name} is not one.")
     if file is None:
-        table = typed.in_memory(name, source, reading)
+        table = source if isinstance(source, Table) else typed.in_memory(name, source, reading)
     else:
         table = workbook(file, reading) if is_workbook else _by_signature(file, request, reading)
     if reading.wide:

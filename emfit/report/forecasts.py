@@ -1,42 +1,45 @@
 """A forecast, rounded for reading."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from emfit.apply.forecast import forecast_rows
+from emfit.apply.forecast import Horizon, forecast_rows, value_names
 from emfit.apply.opening import Applied
-from emfit.apply.rows import blocks_by_column, symbols_of
+from emfit.apply.rows import symbols_of
+from emfit.model.model import Model
 from emfit.report.text import TextTable, amount, last_places, probability
 
 _MOST_ROWS = 500
 
 
-def forecast_table(applied: Applied, steps: int) -> TextTable:
-    sequences, rows = len(applied.read.sequence_names), list[list[str]]()
-    labels = 1 + (sequences > 1)  # the step, after any sequence: joined, so that each panel of a wide table has both
-    for block in forecast_rows(applied, steps):
-        names = block.column_names
+def forecast_table(applied: Applied, horizon: Horizon) -> TextTable:
+    """The values come first, and the states after them."""
+    model, read, rows, more = applied.model, applied.read, list[list[str]](), False
+    # The sequence, step and time are joined, so that each panel of a wide table has them all.
+    labels = 1 + (len(read.sequence_names) > 1) + (read.timeline is not None)
+    for block in forecast_rows(applied, horizon):
+        names, more = block.column_names, len(rows) + len(block) > _MOST_ROWS
         for record in block.slice(0, _MOST_ROWS - len(rows)).to_pylist():
-            cells = iter(record.values())
-            rows.append([", ".join(map(str, islice(cells, labels))), *_rounded(cells, applied)])
-        if len(rows) == _MOST_ROWS:
+            cells = list(record.values())
+            states, values = cells[labels:][: model.k], cells[labels + model.k :]
+            rows.append([", ".join(map(str, cells[:labels])), *_rounded(model, values), *map(probability, states)])
+        if more:
             break
-    notes = ["p_0, p_1, ... are the probabilities of the states. Any low and high bound a 95% interval."]
-    if len(rows) < sequences * steps:
-        notes.append(f"These are the first {len(rows)} of {sequences * steps:,} rows.")
-    notes.append("--format csv gives every row at full precision.")
-    headings = [" ".join(name.rsplit("_", 1)) for name in names[labels + applied.model.k :]]  # which wrap at the space
-    return TextTable(
-        "Forecast", [", ".join(names[:labels]), *names[labels:][: applied.model.k], *headings], rows, notes
-    )
+    headings = [" ".join(name.rsplit("_", 1)) for group in value_names(applied) for name in group]  # wrap at the space
+    notes = [
+        f"Any low and high bound a {100 * horizon.level:g}% interval. p_0, p_1, ... are the states' probabilities.",
+        *["Past the first step, values that have lags are simulated."] * bool(model.lags and horizon.steps != 1),
+        f"These are the first {_MOST_ROWS} rows. " * more + "--format csv gives every row at full precision.",
+    ]
+    return TextTable("Forecast", [", ".join(names[:labels]), *headings, *names[labels:][: model.k]], rows, notes)
 
 
-def _rounded(figures: Iterator[float], applied: Applied) -> Iterator[str]:
-    """One row's figures, in the order of `forecast_rows`. An interval's width says which digits matter."""
-    yield from map(probability, islice(figures, applied.model.k))
-    for block in map(blocks_by_column(applied.model).get, applied.model.variables):
-        if block and (symbols := symbols_of(block)):
-            yield from map(probability, islice(figures, len(symbols)))
+def _rounded(model: Model, values: Sequence[float | None]) -> Iterator[str]:
+    """One row's figures, in the order of `value_names`. An interval's width says which digits matter."""
+    figures = iter(values)
+    for symbols in (symbols_of(block) for block in model.blocks for _ in block.columns):
+        if symbols:
+            yield from ("-" if each is None else probability(each) for each in islice(figures, len(symbols)))
             continue
         mean, low, high = islice(figures, 3)
         place = None if low is None or high is None else last_places([high - low])[0]

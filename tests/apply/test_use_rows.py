@@ -170,9 +170,9 @@ def test_a_remembered_column_is_explained_and_can_be_switched_off(model, use, op
 
 def test_a_forecast_on_a_terminal_is_a_rounded_table(model, use, run, monkeypatch):
     model(transitions=[[1, 1e-30], [1, 1e-30]])
-    assert use("forecast", "x\n0.5\n").p_1[0] == approx(1e-30, abs=0)
+    assert use("forecast", "x\n0.5\n").p_1[0] == approx(1e-30, rel=1e-12, abs=0)
     monkeypatch.setattr(Output, "to_terminal", True)
     shown = run("forecast model.json data.csv --steps 600").stdout
-    assert ["1", "1.0000", "0.0000", "0.000", "-1.960", "1.960"] in [line.split() for line in shown.splitlines()]
-    assert "first 500 of 600" in shown
+    assert ["1", "0.000", "-1.960", "1.960", "1.0000", "0.0000"] in [line.split() for line in shown.splitlines()]
+    assert "first 500 rows" in shown
     assert run("forecast model.json data.csv --format csv").stdout.startswith("step,p_0")

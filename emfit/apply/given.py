@@ -1,0 +1,89 @@
+"""Rows that are yet to be, as far as they are known: their covariates, times, trials and lags."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from emfit.apply.opening import Applied
+from emfit.arrays import Floats, Ints
+from emfit.data import NoColumnError, Reading, Request, Source, prepare
+from emfit.data.arranging import lag_columns
+from emfit.data.survey import Survey, first_flagged, request_for
+from emfit.data.timeline import Timeline
+from emfit.errors import EmfitError, UsageError
+from emfit.model.chunks import Chunk, Local, Mapped
+from emfit.model.model import Model
+from emfit.model.terms import lag_name
+from emfit.modelfile.fitted import Fitted
+
+
+def unseen(model: Model, known: dict[str, Floats], rows: int) -> Chunk:
+    """Rows of one sequence, with nothing observed. Their lags are 0 for now."""
+    lags = dict.fromkeys(lag_columns(model.lagged, model.lags), 0.0)
+    cells = dict.fromkeys(model.variables, np.nan) | lags | model.typical_given | known
+    return Chunk(tuple(cells), np.array([np.broadcast_to(each, rows) for each in cells.values()], dtype=float))
+
+
+def named(chunk: Chunk) -> dict[str, Floats]:
+    return dict(zip(chunk.columns, chunk.by_row(chunk.values), strict=True))
+
+
+def next_lags(model: Model, rows: dict[str, Floats]) -> dict[str, Floats]:
+    """Of the rows that follow these."""
+    return {lag_name(name, n + 1): rows[lag_name(name, n)] for name in model.lagged for n in range(model.lags)}
+
+
+def time_column(model: Model, reading: Reading) -> str | None:
+    """The given column that is the --time, if one is."""
+    return next((name for name in model.given if name.casefold() == (reading.time or "").casefold()), None)
+
+
+def times(model: Model, reading: Reading, timeline: Timeline | None, sequences: Ints, steps: Ints) -> dict[str, Floats]:
+    name = time_column(model, reading)
+    return {name: timeline.after(sequences, steps)[1]} if name and timeline else {}
+
+
+def check_known(model: Model, reading: Reading, timeline: Timeline | None, known: Sequence[str] = ()) -> None:
+    time = time_column(model, reading)
+    if lacking := [name for name in model.given if name not in (*known, *model.typical_given, timeline and time)]:
+        uneven = " The times are not regular, so they cannot be carried on." * (time in lacking)
+        raise UsageError(
+            f"The model depends on {', '.join(map(repr, lacking))}.{uneven} Give --given FILE, a table with"
+            f" {'those columns' if lacking[1:] else 'that column'} and a row for each new row."
+        )
+
+
+@contextmanager
+def read_given(fitted: Fitted, sources: Sequence[Source], reading: Reading, has_times: bool) -> Iterator[Applied]:
+    """The model's given columns. The table may lack the ID, trials, and any times that `has_times` says are known."""
+    model, whole = fitted.model, request_for(fitted.model)
+    wanted = {one.name: one for one in (*whole.columns, *whole.given) if one.name in model.given}
+    optional = {*model.typical_given, has_times and time_column(model, reading)}
+    of_values = {"transform", "track", "limits", "event", "wide"}
+    kept = {option: value for option, value in reading.remembered().items() if option not in of_values}
+    with ExitStack() as stack:
+        while True:
+            request = Request(given=tuple(wanted.values()), default="none", unit=whole.unit, keep_rows=True)
+            own = Reading(every="row" if kept.get("time") else "").over(kept)
+            try:
+                read = stack.enter_context(prepare(sources, request, own))
+                break
+            except NoColumnError as error:
+                if roles := [role for role in ("id", "time") if kept.get(role) == error.column]:
+                    del kept[roles[0]]
+                elif error.column in optional & wanted.keys():
+                    del wanted[error.column]
+                else:
+                    raise
+        for chunk in read.chunks if whole.sequential else ():
+            if cell := first_flagged(chunk, chunk.columns, np.isnan(chunk.values)):
+                raise EmfitError(f"{read.locate(cell.position)}: {cell.column!r} is missing. Every step needs it.")
+        Survey.of(model, Mapped(Local(read.chunks), lambda chunk: completed(model, chunk, {})), read, transformed=False)
+        yield Applied(fitted, read, own, read.account.rows)
+
+
+def completed(model: Model, chunk: Chunk, known: dict[str, Floats]) -> Chunk:
+    """A chunk of given columns, with all the others that the model has."""
+    return replace(unseen(model, known | named(chunk), chunk.rows), starts=chunk.starts, offset=chunk.offset)
