@@ -13,7 +13,19 @@ from emfit.cli.options import fit_options, k_option, subcommand
 )
 @k_option(help="How many coins, or a range to choose from. Default: 2.")
 @fit_options(
-    without=("covariance", "noise", "transform", "time", "formula", "lags", "wide"),
+    without=(
+        "covariance",
+        "noise",
+        "transform",
+        "every",
+        "track",
+        "limits",
+        "event",
+        "time",
+        "formula",
+        "lags",
+        "wide",
+    ),
     family={"metavar": "NAME", "help": "binomial (the default), or betabinomial for coins that vary. Also as zi-NAME."},
     init={"metavar": "MODEL|PI,P,Q", "help": "Start only from this model file, or from these three probabilities."},
 )

@@ -8,7 +8,7 @@ from emfit.cli.options import fit_options, k_option, subcommand
 
 @subcommand("gmm", "emfit gmm data.csv -k 2", "emfit gmm iris.csv --covariance auto -o fit.json")
 @k_option(help="How many components, or a range to choose from. Default: chosen.")
-@fit_options(without=("family", "successes", "trials", "formula", "lags", "wide"))
+@fit_options(without=("family", "successes", "trials", "track", "formula", "lags", "wide"))
 def command(**options: Any) -> None:
     """Fit a Gaussian mixture.
 

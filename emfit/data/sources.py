@@ -22,8 +22,8 @@ from emfit.data.formats.base import Block, Table, quoted
 from emfit.data.formats.sequences import BEDGRAPH_SUFFIXES, text_table
 from emfit.data.formats.text import PIECE_BYTES, File
 from emfit.data.formats.workbook import workbook
-from emfit.data.options import Reading, Request, Source
-from emfit.data.spelling import Missing, is_number, natural
+from emfit.data.options import Reading, Request, Source, Wanted
+from emfit.data.spelling import Missing, is_quantity, names, natural
 from emfit.data.store import writing_temporary
 from emfit.errors import EmfitError, UsageError, suggestion
 
@@ -109,9 +109,10 @@ def _table(source: Source, name: str, request: Request, reading: Reading, stack:
 def _suits(table: Table, request: Request, reading: Reading) -> bool:
     """Whether the columns that are wanted are there, and begin with values of their kinds."""
     block, missing = next(table.blocks(()), None), Missing(reading.na)
-    cells = [(one, block.cell(0, table.find(one.name)).strip()) for one in request.columns if block]
+    wanted = [Wanted(name, "number") for name in names(reading.track)] or request.columns
+    cells = [(one, block.cell(0, table.find(one.name)).strip()) for one in wanted if block]
     return all(
-        cell in missing or (cell in one.symbols if one.symbols else one.kind != "number" or is_number(cell))
+        cell in missing or (cell in one.symbols if one.symbols else one.kind != "number" or is_quantity(cell))
         for one, cell in cells
     )
 
