@@ -52,7 +52,7 @@ def request_for(model: Model) -> Request:
     )
     if model.variables == TOSS_COLUMNS and model.latent.unit == "row":  # the reader makes both from the tosses
         return Request(columns + given, tosses=True, keep_rows=True)
-    return Request(columns, given, unit=model.latent.unit, keep_rows=True)
+    return Request(columns, given, unit=model.latent.unit, keep_rows=True, censorable=True)
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,8 @@ class Survey:
     @classmethod
     def of(cls, model: Model, data: Dataset, places: Places, transformed: bool) -> "Survey":
         """Refuses a value outside its family's support. The model's parameters are not looked at."""
+        if places.account.censored:
+            _check_limits(model, data, places)
         counts, lows, highs, outside = zip(*each_chunk(data, partial(_survey, model)), strict=True)
         for block, found in zip(model.blocks, zip(*outside, strict=True), strict=True):
             if cell := next(filter(None, found), None):
@@ -90,6 +92,35 @@ class Survey:
             _check_covariates(model, data, places)
         box = np.column_stack([np.fmin.reduce(lows), np.fmax.reduce(highs)])
         return cls(sum(counts), dict(zip(model.columns, box, strict=True)))
+
+
+def _check_limits(model: Model, data: Dataset, places: Places) -> None:
+    for block in model.blocks:
+        if fault := next(filter(None, each_chunk(data, partial(_limits, block))), None):
+            cell, why = fault
+            typed = places.cell(cell.position, cell.column)
+            raise EmfitError(f"{places.locate(cell.position)}: {typed} in column {cell.column!r} is censored, {why}")
+
+
+def _limits(block: Family, chunk: Chunk) -> tuple[Cell, str] | None:
+    """The first censored cell that a block cannot take, and why."""
+    cells, base = block.cells(chunk), block.base
+    if cells.sides is None:
+        return None
+    censored = cells.sides != 0
+    independent = base.name == "gaussian" and base.structure.diagonal  # type: ignore[attr-defined]
+    faults = {
+        f"which the {block.title} family cannot take. Give it a continuous family, such as gamma.": (
+            censored & (not base.censorable)
+        ),
+        f"but nothing lies beyond that in the {block.title} family, which takes {base.support}. Use gaussian"
+        + f", or zi-{block.title} if these are true zeros." * (not block.has_atoms): censored & block.outside(cells),
+        "and so is another cell of its row, to which the model ties it. Fit the model to data with such cells.": (
+            censored & (censored.sum(axis=0) > 1) & (not independent)
+        ),
+    }
+    found = ((first_flagged(chunk, block.columns, flags), why) for why, flags in faults.items())
+    return next(((cell, why.removesuffix(".") + ".") for cell, why in found if cell), None)
 
 
 def _check_covariates(model: Model, data: Dataset, places: Places) -> None:

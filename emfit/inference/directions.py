@@ -12,7 +12,15 @@ import numpy as np
 from emfit.arrays import Bools, Floats
 from emfit.model.linear import OnTerms
 from emfit.model.model import Model
-from emfit.model.parameters import NonNegative, Part, Positive, PositiveDefinite, Probability, Simplex
+from emfit.model.parameters import (
+    NonNegative,
+    Part,
+    Positive,
+    PositiveDefinite,
+    Probability,
+    SharedProbability,
+    Simplex,
+)
 
 STEP = 2.0**-17  # for differences. A power of two is added exactly, even to a mean with a huge offset
 _PROBE = 0.01  # a bound this near counts as reached
@@ -67,6 +75,8 @@ def _directions(place: int, part: Part, name: str) -> Directions:
             return Directions(place, name, constraint.tangents(part.scale(name)))
         case Simplex():
             return Directions(place, name, _exchanges(value))
+        case SharedProbability(run):
+            return Directions(place, name, np.eye(value.size // run).repeat(run, axis=1) * np.minimum(value, 1 - value))
         case Probability():
             steps = np.minimum(value, 1 - value)
         case Positive() | NonNegative():

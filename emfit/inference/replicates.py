@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from emfit.arrays import Floats, Ints
+from emfit.arrays import Floats, Ints, log, ratio
 from emfit.inference.estimate import Estimate
-from emfit.model.cells import Cells
+from emfit.model.cells import Cells, censoring
 from emfit.model.chunks import UNLABELLED, Chunk, Dataset, each_chunk
 from emfit.model.families.base import rounding
 from emfit.model.latent.base import Latent
@@ -54,15 +54,46 @@ class Grid:
 
 def grids_of(model: Model, sample: Chunk) -> dict[str, Grid]:
     names = [name for block in model.blocks if not block.base.discrete for name in block.columns]
-    columns = {name: rounding.observed(sample.cells((name,)).values[0]) for name in names}
+    columns = {name: rounding.observed(sample.cells((name,)).measured.values[0]) for name in names}
     return {name: Grid(float(seen[0]), rounding.step(seen)) for name, seen in columns.items() if len(seen)}
 
 
+@dataclass(frozen=True)
+class Limits:
+    """How a column's limits on one side are spread: Kaplan and Meier's estimate, with the roles reversed.
+
+    All is in terms of side × value, so that a limit is always an upper one.
+    """
+
+    column: str
+    side: int
+    levels: Floats  # ascending, and last infinity: no limit
+    hazards: Floats  # cumulative, below each level
+
+    @classmethod
+    def of(cls, sample: Chunk, column: str, side: int, rows: Ints) -> "Limits":
+        values, weights = side * sample.cells((column,)).values[0], sample.counts
+        levels, kinds = np.unique(values[rows], return_inverse=True)
+        at, seen = np.bincount(kinds, weights[rows]), ~np.isnan(values)
+        passed = np.bincount(np.searchsorted(levels, values[seen]), weights[seen], len(levels) + 1)
+        beyond = passed[::-1].cumsum()[::-1][1:]
+        return cls(column, side, np.append(levels, np.inf), np.append(0, -log(ratio(beyond, beyond + at)).cumsum()))
+
+    def drawn(self, real: Cells, rng: np.random.Generator) -> Floats:
+        """A censored row keeps its limit. Another's lay somewhere beyond its value (Davison and Hinkley 1997)."""
+        values = self.side * real.values[0]
+        reached = self.hazards[np.searchsorted(self.levels[:-1], values)] + rng.exponential(size=len(values))
+        limits = self.levels[np.where(np.isinf(reached), 0, np.searchsorted(self.hazards, reached)) - 1]
+        return np.where(real.sides is not None and real.sides[0] == self.side, values, limits)
+
+
 def simulated(estimate: Estimate, model: Model, seed: Seed, grids: dict[str, Grid] | None = None) -> Dataset:
-    """Drawn from a model, with the real data's sequence lengths, missing cells, given columns and unlabelled rows."""
+    """Drawn from a model, with the real data's sequence lengths, missing cells, limits, given columns and labels."""
     shards = estimate.data.collect(partial(_handovers, model.latent, seed)) if model.latent.unit == "sequence" else []
     previous = {offset: state for shard in shards for offset, state in shard.items()}
-    return estimate.varied(_Simulation(model, seed, previous, grids or {}))
+    censored = estimate.sample.cells(model.columns).limits
+    limits = [Limits.of(estimate.sample, model.columns[j], side, rows) for j, side, rows in censored]
+    return estimate.varied(_Simulation(model, seed, previous, grids or {}, limits))
 
 
 def _handovers(latent: Latent, seed: Seed, chunks: Sequence[Chunk]) -> dict[int, Floats | None]:
@@ -84,6 +115,7 @@ class _Simulation:
     seed: Seed
     previous: dict[int, Floats | None]
     grids: dict[str, Grid]
+    limits: list[Limits]
 
     def __call__(self, chunk: Chunk) -> Chunk:
         latent, rng = self.model.latent, _generator(self.seed, chunk)
@@ -101,7 +133,14 @@ class _Simulation:
             slots = rows.slots(block.columns)
             pairs = zip(block.columns, values[slots], strict=True)
             rounded = np.array([self.grids[name].nearest(x) if name in self.grids else x for name, x in pairs])
-            values[slots] = np.where(block.base.outside(Cells(rounded)), values[slots], rounded)
+            kept = block.base.outside(Cells(rounded)) | (block.has_atoms & ((values[slots] == 0) | (rounded == 0)))
+            values[slots] = np.where(kept, values[slots], rounded)
+        values[[i for i, name in enumerate(rows.columns) if name in map(censoring, self.model.columns)]] = 0.0
+        for each in self.limits:
+            limits = each.drawn(rows.cells((each.column,)), rng)
+            own, sides = rows.slots((each.column, censoring(each.column)))
+            beyond = each.side * values[own] >= limits
+            values[own, beyond], values[sides, beyond] = each.side * limits[beyond], each.side
         return np.where(np.isnan(rows.values), np.nan, values)
 
 

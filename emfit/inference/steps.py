@@ -121,7 +121,7 @@ def _m_step(model: Model, statistics: Statistics) -> list[dict[str, Any]]:
 def _update(old: Part, new: Part, sums: Sums, name: str) -> dict[str, Any]:
     """One parameter's leading entries, before and after, and the fraction that gave them if one did."""
     before, after = old.parameters[name], new.parameters[name]
-    columns, fraction = {"before": before, "after": after}, old.fractions(sums).get(name)
+    columns, fraction = {"before": before, "after": after}, old.fractions(sums).get(name) if old.exact else None
     shown = np.ones(after.shape, dtype=bool)
     if old.declared()[name].axes == ("k", "d", "d"):
         shown = np.triu(shown) & (after != 0)

@@ -39,6 +39,7 @@ class Cells:
     given: Floats | None = None  # the columns that they are conditional on
     design: Floats | None = None  # under a formula, its terms × rows, centred and scaled
     predictor: Floats | None = None  # (..., k, responses, rows): each row's location on the scale of the link
+    sides: Floats | None = None  # in data with censored values: -1 where the truth is below a cell, 1 above, else 0
 
     @cached_property
     def derived(self) -> dict[Any, Any]:
@@ -48,18 +49,37 @@ class Cells:
     def at(self, design: Floats, predictor: Floats) -> "Cells":
         """The same cells, and what is known of them, with a location for each row."""
         located = Cells(self.values)
-        vars(located).update(vars(self), missing=self.missing, gaps=self.gaps, design=design, predictor=predictor)
+        known = {"missing": self.missing, "gaps": self.gaps, "limits": self.limits, "derived": self.derived}
+        vars(located).update(vars(self), **known, design=design, predictor=predictor)
         vars(located).pop("observed", None)
         return located
 
     def rows(self, which: Ints | Bools | slice) -> "Cells":
-        arrays = self.values, self.given, self.design, self.predictor
+        arrays = self.values, self.given, self.design, self.predictor, self.sides
         kept: list[Any] = [None if array is None else array[..., which] for array in arrays]
         return Cells(*kept)
 
     def without(self, flagged: Bools) -> "Cells":
         """With some cells as missing."""
-        return replace(self, values=np.where(flagged, np.nan, self.values))
+        sides = None if self.sides is None else self.sides * ~flagged
+        return replace(self, values=np.where(flagged, np.nan, self.values), sides=sides)
+
+    @property
+    def measured(self) -> "Cells":
+        """With the censored cells as missing."""
+        if self.sides is None:
+            return self
+        if "measured" not in self.derived:
+            self.derived["measured"] = Cells(np.where(self.sides == 0, self.values, np.nan), self.given)
+        measured: Cells = self.derived["measured"]
+        return measured if self.design is None or self.predictor is None else measured.at(self.design, self.predictor)
+
+    @cached_property
+    def limits(self) -> list[tuple[int, int, Ints]]:
+        """Each column and side that has censored cells, with their rows."""
+        columns = enumerate(() if self.sides is None else self.sides)
+        found = ((j, side, np.flatnonzero(sides == side)) for j, sides in columns for side in (-1, 1))
+        return [each for each in found if len(each[2])]
 
     @cached_property
     def missing(self) -> Bools | None:

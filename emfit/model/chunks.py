@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from emfit.arrays import Bools, Floats, Ints
-from emfit.model.cells import Cells, distinct
+from emfit.model.cells import Cells, censoring, distinct
 from emfit.parallel import ordered_map
 
 Result = TypeVar("Result")
@@ -68,8 +68,16 @@ class Chunk:
             values, conditions = self._named(columns), self._named(given) if given else None
             if conditions is not None and (lacking := np.isnan(conditions).any(axis=0)).any():
                 values = np.where(lacking, np.nan, values)
-            self._cells[columns, given] = Cells(values, conditions)
+            self._cells[columns, given] = Cells(values, conditions, sides=self._sides(columns, values))
         return self._cells[columns, given]
+
+    def _sides(self, columns: tuple[str, ...], values: Floats) -> Floats | None:
+        names = set(self.columns)
+        if not (censored := [j for j, name in enumerate(columns) if censoring(name) in names]):
+            return None
+        sides = np.zeros(values.shape)
+        sides[censored] = self._named(tuple(censoring(columns[j]) for j in censored))
+        return np.where(np.isnan(values), 0.0, sides)
 
     def slots(self, columns: tuple[str, ...]) -> list[int]:
         return [self.columns.index(name) for name in columns]

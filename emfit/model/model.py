@@ -120,6 +120,8 @@ class Model:
     def fused_mixture_pass(self, chunk: Chunk, log_weights: Floats) -> tuple[Floats, Floats, Sums] | None:
         if len(self.blocks) > 1 or chunk.labels is not None or chunk.counts.ndim > 1:
             return None
+        if self.blocks[0].cells(chunk).sides is not None:
+            return None
         if noise := self.latent.noise:
             log_weights = log_weights + np.append(np.zeros(self.k), np.log(noise.density))
         return self.blocks[0].fused_mixture_pass(self.blocks[0].cells(chunk), chunk.weights, log_weights)

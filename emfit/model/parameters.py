@@ -95,6 +95,16 @@ class Probability(Constraint):
         return None if ((value >= 0) & (value <= 1)).all() else "must lie between 0 and 1"
 
 
+@dataclass(frozen=True)
+class SharedProbability(Probability):
+    """One for each run of neighbouring entries."""
+
+    run: int
+
+    def count(self, value: Floats) -> int:
+        return value.size // self.run
+
+
 class Simplex(Constraint):
     """Probabilities that sum to 1 along the last axis."""
 

@@ -169,7 +169,8 @@ def _block(node: Node, k: int) -> Family:
             node["terms"].refuse(f"does not apply to the {family.name} family. Remove it")
         block = regression(block, _design(node, block))
     if "zeros" in node:
-        block = ZeroInflated(columns=block.columns, family=block, zeros=np.ones(k))
+        shared = node["shared_zeros"].value if "shared_zeros" in node else None
+        block = ZeroInflated(columns=block.columns, family=block, zeros=np.ones(k), shared_zeros=shared)
     block = _filled(node, block)
     if problem := block.problem():
         raise EmfitError(f"{node.file}: {node.path}.{problem.removesuffix('.')}{'.' * (not problem.endswith('?'))}")

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import digamma, expit, zeta
+from scipy.special import betainc, digamma, expit, zeta
 
-from emfit.arrays import TINY, Bools, Floats, ratio
+from emfit.arrays import TINY, Bools, Floats, log, ratio
 from emfit.model.cells import Cells
 from emfit.model.families.base.continuous import Continuous
 from emfit.model.families.base.special import digamma_gap, excess, gamma_constant
@@ -40,6 +40,9 @@ class _Proportions(Continuous):
         constant = gamma_constant(a) + gamma_constant(b) - gamma_constant(total)
         misfit = a * excess(x * (total / a)) + b * excess((1 - x) * (total / b))
         return np.asarray(constant - misfit - np.log(x * (1 - x)))
+
+    def log_beyond(self, x: Floats, side: int) -> Floats:
+        return log(betainc(self.betas, self.alphas, 1 - x) if side > 0 else betainc(self.alphas, self.betas, x))
 
     @property
     def peaks(self) -> Floats:
@@ -79,7 +82,7 @@ class Beta(_Proportions):
         x = cells.values[0]
         return responsibilities.sum(axis=-1), responsibilities @ np.log(x), responsibilities @ np.log1p(-x)
 
-    def maximize(self, sums: Sums) -> Self:
+    def solved(self, sums: Sums) -> Self:
         sizes, a, b = sums[0], self.alphas, self.betas
         logs, cologs = ratio(sums[1], sizes, _mean_log(a, b)), ratio(sums[2], sizes, _mean_log(b, a))
         if self.fixed:
@@ -100,7 +103,7 @@ class Beta(_Proportions):
             a, b = np.where(over, split(odds), (a, b))
         return self.updated(alphas=a, betas=b)
 
-    def gradient(self, sums: Sums) -> dict[str, Floats]:
+    def slopes(self, sums: Sums) -> dict[str, Floats]:
         (sizes, logs, cologs), a, b = sums, self.alphas, self.betas
         return {"alphas": logs - sizes * _mean_log(a, b), "betas": cologs - sizes * _mean_log(b, a)}
 

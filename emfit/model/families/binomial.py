@@ -31,14 +31,14 @@ class Binomial(Successes):
     def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
         return responsibilities @ cells.values[0], responsibilities @ self.trials_of(cells)
 
-    def maximize(self, sums: Sums) -> Self:
+    def solved(self, sums: Sums) -> Self:
         successes, trials = sums
         return self.updated(probabilities=PROBABILITY.inside(ratio(successes, trials, self.probabilities)))
 
     def fractions(self, sums: Sums) -> dict[str, Fraction]:
         return {"probabilities": Fraction("Σ r·heads / Σ r·tosses", *sums)}
 
-    def gradient(self, sums: Sums) -> dict[str, Floats]:
+    def slopes(self, sums: Sums) -> dict[str, Floats]:
         (successes, trials), p = sums, self.probabilities
         return {"probabilities": ratio(successes, p) - ratio(trials - successes, 1 - p)}
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from emfit.arrays import Bools, Floats, ratio
+from emfit.arrays import Bools, Floats, log, ratio
 from emfit.model.cells import Cells
 from emfit.model.families.base.continuous import Continuous
 from emfit.model.parameters import POSITIVE, Fraction, parameter
@@ -37,18 +37,21 @@ class Exponential(Continuous):
     def log_pdf(self, x: Floats) -> Floats:
         return np.asarray(np.log(self.rates) - self.rates * x)
 
+    def log_beyond(self, x: Floats, side: int) -> Floats:
+        return -self.rates * x if side > 0 else log(-np.expm1(-self.rates * x))
+
     def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
         x = cells.values[0]
         return responsibilities.sum(axis=-1), responsibilities @ x
 
-    def maximize(self, sums: Sums) -> Self:
+    def solved(self, sums: Sums) -> Self:
         sizes, totals = sums
         return self.updated(rates=1 / np.maximum(ratio(totals, sizes, self.peaks), self.floor))
 
     def fractions(self, sums: Sums) -> dict[str, Fraction]:
         return {"rates": Fraction("Σ r / Σ r·x", *sums)}
 
-    def gradient(self, sums: Sums) -> dict[str, Floats]:
+    def slopes(self, sums: Sums) -> dict[str, Floats]:
         sizes, totals = sums
         return {"rates": sizes / self.rates - totals}
 

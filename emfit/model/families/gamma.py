@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import digamma
+from scipy.special import digamma, gammainc, gammaincc
 
-from emfit.arrays import TINY, Floats, ratio
+from emfit.arrays import TINY, Floats, log, ratio
 from emfit.model.cells import Cells
 from emfit.model.families.base.continuous import Continuous, is_positive
 from emfit.model.families.base.special import digamma_gap, excess, gamma_constant
@@ -36,13 +36,16 @@ class Gamma(Continuous):
     def log_pdf(self, x: Floats) -> Floats:
         return np.asarray(gamma_constant(self.shapes) - self.shapes * excess(x / self.mean) - np.log(x))
 
+    def log_beyond(self, x: Floats, side: int) -> Floats:
+        return log((gammaincc if side > 0 else gammainc)(self.shapes, x / self.scales))
+
     def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
         """Of the values as multiples of the current means, so that a narrow component costs no digits."""
         x = cells.values[0]
         spreads = np.vecdot(responsibilities, excess(x / self.peaks[..., None]))
         return responsibilities.sum(axis=-1), responsibilities @ x / self.peaks, spreads
 
-    def maximize(self, sums: Sums) -> Self:
+    def solved(self, sums: Sums) -> Self:
         sizes, multiples, spreads = sums
         growth, spread = ratio(multiples, sizes, 1.0), ratio(spreads, sizes, digamma_gap(self.shapes))
         means, shapes = growth * self.peaks, self.shapes
@@ -54,7 +57,7 @@ class Gamma(Continuous):
             shapes = root(lambda a: np.log(digamma_gap(a) / gap), 0.5 / gap, TINY, self.limit(means))
         return self.updated(shapes=shapes, scales=means / shapes)
 
-    def gradient(self, sums: Sums) -> dict[str, Floats]:
+    def slopes(self, sums: Sums) -> dict[str, Floats]:
         sizes, multiples, spreads = sums
         return {
             "shapes": sizes * digamma_gap(self.shapes) + (multiples - sizes) - spreads,

@@ -7,6 +7,7 @@ import numpy as np
 
 from emfit.arrays import Floats, Ints
 from emfit.model.cells import Cells
+from emfit.model.families.base import censoring
 from emfit.model.families.base.covariance import variances
 from emfit.model.families.base.elliptical import Elliptical
 from emfit.model.parameters import POSITIVE_DEFINITE, Fraction, parameter
@@ -22,6 +23,8 @@ class Gaussian(Elliptical):
     covariances: Floats = parameter(POSITIVE_DEFINITE, "k d d")
 
     def log_density(self, cells: Cells) -> Floats:
+        if cells.limits:
+            return censoring.log_density(self, cells)
         whitening = self.whitening
         if self._compiled(cells) and cells.whole_rows is not None:
             from emfit.kernels.gaussian import log_densities
@@ -37,6 +40,8 @@ class Gaussian(Elliptical):
 
     def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
         """Sizes, sums and sums of squares, centred on the current means so that a large offset costs no digits."""
+        if cells.limits:
+            return self.censored_statistics(cells, responsibilities)
         if cells.blank is not None:
             responsibilities = responsibilities * ~cells.blank
         if self._compiled(cells) and cells.whole_rows is not None:

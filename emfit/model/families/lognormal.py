@@ -7,6 +7,7 @@ import numpy as np
 
 from emfit.arrays import Floats, ratio
 from emfit.model.cells import Cells
+from emfit.model.families.base import censoring
 from emfit.model.families.base.continuous import Continuous, is_positive
 from emfit.model.families.base.univariate import moments
 from emfit.model.parameters import FREE, POSITIVE, parameter
@@ -36,20 +37,23 @@ class Lognormal(Continuous):
         standard = (logs - self.log_means) / sds
         return np.asarray(-0.5 * standard**2 - np.log(sds * np.sqrt(2 * np.pi)) - logs)
 
+    def log_beyond(self, x: Floats, side: int) -> Floats:
+        return censoring.Tail(side * (np.log(x) - self.log_means) / self.log_sds).log_probability
+
     def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
         x = cells.values[0]
         centred = np.log(x) - self.log_means[..., None]
         pulls = centred * responsibilities
         return responsibilities.sum(axis=-1), pulls.sum(axis=-1), np.vecdot(pulls, centred)
 
-    def maximize(self, sums: Sums) -> Self:
+    def solved(self, sums: Sums) -> Self:
         sizes, offsets, squares = sums
         shift = 0.0 if "log_means" in self.fixed else ratio(offsets, sizes)
         moved = self.updated(log_means=self.log_means + shift)
         variances = np.maximum(ratio(squares, sizes, self.log_sds**2) - shift**2, 1 / self.limit(moved.peaks))
         return moved.updated(log_sds=np.sqrt(variances))
 
-    def gradient(self, sums: Sums) -> dict[str, Floats]:
+    def slopes(self, sums: Sums) -> dict[str, Floats]:
         sizes, offsets, squares = sums
         return {
             "log_means": offsets * self.concentration,

@@ -66,7 +66,7 @@ class NegativeBinomial(Univariate):
         x = cells.values[0]
         return (Tally.of(x, responsibilities),)
 
-    def maximize(self, sums: Sums) -> Self:
+    def solved(self, sums: Sums) -> Self:
         tally: Tally = sums[0]
         rows = tally.weights.sum(axis=-1)
         moved = self.updated(means=np.maximum(ratio(tally.weights @ tally.values, rows, self.means), TINY))
@@ -79,7 +79,7 @@ class NegativeBinomial(Univariate):
         sizes = root(lambda r: tally.size_slope(means, r) * r * (r + means), start, _SMALLEST_SIZE, most)
         return moved.updated(sizes=np.where(rows * means > 1e-20, sizes, self.sizes))  # zeros alone fix no size
 
-    def gradient(self, sums: Sums) -> dict[str, Floats]:
+    def slopes(self, sums: Sums) -> dict[str, Floats]:
         tally: Tally = sums[0]
         surplus = ratio(tally.weights @ tally.values, self.means) - tally.weights.sum(axis=-1)
         return {"means": surplus / (1 + self.means / self.sizes), "sizes": tally.size_slope(self.means, self.sizes)}

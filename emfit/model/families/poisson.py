@@ -38,7 +38,7 @@ class Poisson(Univariate):
         x = cells.values[0]
         return responsibilities.sum(axis=-1), responsibilities @ x
 
-    def maximize(self, sums: Sums) -> Self:
+    def solved(self, sums: Sums) -> Self:
         sizes, events = sums
         return self.updated(rates=np.maximum(ratio(events, sizes, self.rates), TINY))
 
@@ -46,7 +46,7 @@ class Poisson(Univariate):
         sizes, events = sums
         return {"rates": Fraction("Σ r·x / Σ r", events, sizes)}
 
-    def gradient(self, sums: Sums) -> dict[str, Floats]:
+    def slopes(self, sums: Sums) -> dict[str, Floats]:
         sizes, events = sums
         return {"rates": ratio(events, self.rates) - sizes}
 

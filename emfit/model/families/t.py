@@ -8,6 +8,7 @@ from scipy.special import digamma, gammaln, zeta
 
 from emfit.arrays import Floats, Ints, ratio
 from emfit.model.cells import Cells
+from emfit.model.families.base import censoring
 from emfit.model.families.base.elliptical import Elliptical
 from emfit.model.parameters import POSITIVE, POSITIVE_DEFINITE, parameter
 from emfit.model.statistics import Sums
@@ -39,6 +40,8 @@ class StudentT(Elliptical):
         return (self.df[..., None] + counts) / 2, kinds
 
     def log_density(self, cells: Cells) -> Floats:
+        if cells.limits:
+            return censoring.log_density(self, cells)
         deviations, df = self.whitening.deviations(cells), self.df[..., None]
         halves, kinds = self._halves(deviations.dimensions)
         table = np.log1p(self.whitening.squared_distances(deviations) / df)
@@ -49,6 +52,8 @@ class StudentT(Elliptical):
 
     def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
         """What `relocated` takes, then the first two derivatives of the log-likelihood in df."""
+        if cells.limits:
+            return self.censored_statistics(cells, responsibilities)
         if cells.blank is not None:
             responsibilities = responsibilities * ~cells.blank
         deviations, df = self.whitening.deviations(cells), self.df[..., None]

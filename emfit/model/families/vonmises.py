@@ -43,6 +43,7 @@ ANGLE = Angle()
 class VonMises(Continuous):
     name = "vonmises"
     support = "angles in radians (this column looks like degrees: multiply it by π/180)"
+    censorable = False  # a circle has no sides
     ends = (-np.inf, np.inf)
 
     means: Floats = parameter(ANGLE)
@@ -77,7 +78,7 @@ class VonMises(Continuous):
         pulls = 2 * responsibilities * halves.imag
         return responsibilities.sum(axis=-1), np.vecdot(pulls, halves.real), np.vecdot(pulls, halves.imag)
 
-    def maximize(self, sums: Sums) -> Self:
+    def solved(self, sums: Sums) -> Self:
         sizes, kappa = sums[0], self.concentrations
         sine, spread = ratio(sums[1], sizes), ratio(sums[2], sizes, _circular_variance(kappa))
         means = wrapped(self.means + np.arctan2(sine, 1 - spread))
@@ -88,7 +89,7 @@ class VonMises(Continuous):
         kappa = root(lambda k: np.log(_circular_variance(k) / spread), start, _UNIFORM, self.limit(means))
         return self.updated(means=means, concentrations=kappa)
 
-    def gradient(self, sums: Sums) -> dict[str, Floats]:
+    def slopes(self, sums: Sums) -> dict[str, Floats]:
         (sizes, sines, spreads), kappa = sums, self.concentrations
         return {"means": kappa * sines, "concentrations": sizes * _circular_variance(kappa) - spreads}
 

@@ -36,6 +36,8 @@ class Weibull(Continuous):
 
     def started(self, cells: Cells, guesses: Floats) -> Self:
         """From the moments of the logs, since Newton's method is slow from far off."""
+        if self.censored:
+            return super().started(cells, guesses)
         logs, guesses = np.log(cells.observed.values[0]), guesses[..., cells.seen]
         sizes = guesses.sum(axis=-1)
         means = ratio(guesses @ logs, sizes, np.log(self.scales))
@@ -47,6 +49,10 @@ class Weibull(Continuous):
         logs = np.log(x)
         powers = self.shapes * (logs - np.log(self.scales))
         return np.asarray(np.log(self.shapes) - logs + powers - exp(powers))
+
+    def log_beyond(self, x: Floats, side: int) -> Floats:
+        hazards = exp(self.shapes * (np.log(x) - np.log(self.scales)))
+        return -hazards if side > 0 else np.log(-np.expm1(-hazards))
 
     def scale(self, name: str) -> Floats | float:
         return 1 / self.shapes if name == "scales" else 1.0

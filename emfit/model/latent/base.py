@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 
-from emfit.arrays import Bools, Floats, Ints
+from emfit.arrays import Bools, Floats, Ints, log
 from emfit.limits import MAX_COMPONENTS
 from emfit.model.cells import Cells
 from emfit.model.chunks import Chunk
@@ -32,8 +32,11 @@ class Uniform:
         return np.asarray(centre[:, None] + np.array([-0.5, 0.5]) * self.density ** (-1 / len(centre)))
 
     def log_density(self, cells: Cells) -> Floats:
-        """A missing cell leaves its side of the box out of the volume."""
+        """A missing cell leaves its side of the box out of the volume, and a censored one has the part beyond it."""
         logs = np.full(cells.values.shape[1], np.log(self.density))
+        for column, side, rows in cells.limits:
+            low, high = self.sides(np.zeros(len(cells.values)))[column]
+            logs[rows] += log(np.abs(np.clip(cells.values[column, rows], low, high) - (high if side > 0 else low)))
         if cells.missing is not None:
             logs += np.log(np.ptp(self.sides(np.zeros(len(cells.values))), axis=1)) @ cells.missing
         return logs

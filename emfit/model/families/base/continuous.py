@@ -6,10 +6,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from emfit.arrays import Bools, Floats
+from emfit.arrays import Bools, Floats, log
 from emfit.errors import Notice
 from emfit.model.cells import Cells
-from emfit.model.families.base import rounding, soundness
+from emfit.model.families.base import censoring, rounding, soundness
 from emfit.model.families.base.univariate import Univariate, moments
 
 _AT_FLOOR = 1.01
@@ -19,11 +19,13 @@ _AT_FLOOR = 1.01
 class Continuous(Univariate):
     """A narrow component is a bell at its `peak`, whose standard deviation is `stretch` / √`concentration`."""
 
+    censorable = True
     ends: ClassVar[tuple[float, float]] = (0.0, np.inf)  # of the support
     most_concentrated: ClassVar[float] = 1e20  # beyond this, an M-step would be lost in floating-point rounding
 
     floor: float = 1e-300  # the least standard deviation
     masses: tuple[float, ...] = ()  # the column's point masses
+    censored: bool = False  # whether some of its values are limits, for which no M-step has a formula
 
     @property
     @abstractmethod
@@ -63,17 +65,69 @@ class Continuous(Univariate):
 
     def calibrated(self, cells: Cells, weights: Floats) -> Self:
         """The floor is the spread of rounding, but never so high as to bind on the data as a whole."""
-        column = cells.values[0]
+        column = cells.measured.values[0]
         seen = rounding.observed(column)
         # A value close to an end of the support shows that the rounding is at least that fine there.
         margins = np.minimum(seen - self.ends[0], self.ends[1] - seen)
         floor = margins[margins > 0].min(initial=rounding.step(column)) / np.sqrt(12)
         spread = np.sqrt(moments(seen, weights[~np.isnan(column)])[1]) if len(seen) else 0.0
         masses = tuple(rounding.point_masses(column, weights).tolist())
-        return replace(self, floor=float(min(floor, spread / 10 or floor)), masses=masses)
+        return replace(
+            self, floor=float(min(floor, spread / 10 or floor)), masses=masses, censored=cells.sides is not None
+        )
 
     def features(self, cells: Cells) -> Floats:
-        return self.straightened(cells.values)
+        return self.straightened(self._informative(cells).values)
+
+    def guess(self, cells: Cells, weights: Floats) -> Self:
+        return super().guess(self._informative(cells), weights)
+
+    def _informative(self, cells: Cells) -> Cells:
+        """Without the limits that lie outside the support, such as "above 0" for a lifetime, and so say nothing."""
+        return cells if cells.sides is None else cells.without(~self.allows(cells.values))
+
+    def outside(self, cells: Cells) -> Bools:
+        if cells.sides is None:
+            return super().outside(cells)
+        impossible = np.where(cells.sides < 0, cells.values <= self.ends[0], cells.values >= self.ends[1])
+        return np.where(cells.sides == 0, super().outside(cells), impossible)
+
+    @property
+    def exact(self) -> bool:
+        return super().exact and not self.censored
+
+    def log_density(self, cells: Cells) -> Floats:
+        return censoring.log_density(self, cells) if cells.limits else super().log_density(cells)
+
+    def log_beyond(self, x: Floats, side: int) -> Floats:
+        """The log of the probability below x, or above it, entry by entry. A family is faster with its own."""
+        return log(self.distribution().sf(x) if side > 0 else self.distribution().cdf(x))
+
+    def _limits(self, cells: Cells) -> Floats:
+        return np.clip(cells.values[0], self.ends[0] + 1e-300, np.nextafter(self.ends[1], 0))
+
+    def log_tail(self, cells: Cells, column: int, side: int) -> Floats:
+        family, x = self.by_row(cells), self._limits(cells)
+        logs = family.log_beyond(x, side)
+        if (lost := logs < censoring.UNDERFLOW).any():
+            # So far out the density falls off exponentially in log x, and the tail is the density over that rate.
+            here, nearer = (family.log_pdf(at) + np.log(at) for at in (x, x * (1 - 1e-4)))
+            logs = np.where(lost, here - np.log(np.maximum(np.abs(nearer - here) / 1e-4, 1.0)), logs)
+        return logs
+
+    def mean_beyond(self, cells: Cells, column: int, side: int) -> Floats:
+        """The quantiles beyond the limit, averaged by the tanh-sinh rule. A tail too far out lies at its limit."""
+        distribution, tail = self.by_row(cells).distribution(), np.exp(self.log_tail(cells, column, side))
+        quantile, steps = distribution.isf if side > 0 else distribution.ppf, np.linspace(-3.75, 2.75, 27)
+        shares = 1 / (1 + np.exp(-np.pi * np.sinh(steps)))
+        weights = shares * (1 - shares) * np.cosh(steps)
+        means = sum(w * quantile(np.maximum(tail * share, 1e-300)) for share, w in zip(shares, weights, strict=True))
+        return np.where(tail > 1e-250, means / weights.sum(), self._limits(cells))
+
+    def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
+        if cells.limits:
+            return censoring.imputed(self, cells, responsibilities)
+        return super().imputed(cells, responsibilities)
 
     def _at_floor(self) -> Bools:
         return self.concentration * _AT_FLOOR >= self.ceiling(self.peaks)

@@ -12,7 +12,7 @@ from emfit.arrays import Bools, Floats, Ints, ratio
 from emfit.errors import EmfitError, Notice
 from emfit.limits import MAX_FULL_COLUMNS, MAX_MATRIX_CELLS
 from emfit.model.cells import Cells
-from emfit.model.families.base import rounding, soundness
+from emfit.model.families.base import censoring, rounding, soundness
 from emfit.model.families.base.covariance import Structure, headroom, lift, structure_named, variances
 from emfit.model.families.base.family import Family, Predictive, of_components
 from emfit.model.families.base.whitening import Whitening
@@ -28,7 +28,7 @@ _COMPILED_FROM = 25_000
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Elliptical(Family):
-    joint = True
+    joint = censorable = True
     location, link = "means", "identity"
     matrix_name: ClassVar[str]  # of the subclass's (k, d, d) parameter
 
@@ -66,6 +66,7 @@ class Elliptical(Family):
 
     def calibrated(self, cells: Cells, weights: Floats) -> Self:
         """The floor is the variance of rounding, but never so high as to bind on the data as a whole."""
+        cells = cells.measured
         steps = np.array([rounding.step(column) for column in cells.values])
         means, spreads = _moments(cells, weights)
         standard = np.nan_to_num((cells.values - means[:, None]) / np.sqrt(spreads)[:, None])
@@ -141,6 +142,44 @@ class Elliptical(Family):
     def _unbatched(self, *arrays: Floats) -> list[Floats]:
         return [array.reshape(self.shape[:-1] + array.shape[1:]) for array in arrays]
 
+    def tail(self, cells: Cells, column: int, side: int) -> tuple[censoring.Tail, Floats]:
+        """Beyond a column's limits, given each row's measured cells; and the width that standardised it."""
+        df = self.value("df")[..., None] if "df" in self.declared() else None
+        means = self.means[..., None] if cells.predictor is None else cells.predictor
+        offsets, squares = cells.values[column] - means[..., column, :], self.matrices[..., column, [column]]
+        if len(self.columns) > 1:
+            known, squares = self.whitening.deviations(cells.measured), np.empty(offsets.shape)
+            offsets = offsets - known.centred[..., column, :]
+            for gaps, matrices in known.conditional:
+                at = (gaps.patterns == column).argmax(axis=1)[gaps.pattern_of_row]
+                squares[..., gaps.rows] = matrices[..., gaps.pattern_of_row, at, at]
+            if df is not None:
+                squares *= (df + self.whitening.squared_distances(known)) / (df + known.dimensions)
+                df = df + known.dimensions
+        return censoring.Tail(side * offsets / np.sqrt(squares), df), np.sqrt(squares)
+
+    def log_tail(self, cells: Cells, column: int, side: int) -> Floats:
+        return self.tail(cells, column, side)[0].log_probability
+
+    def mean_beyond(self, cells: Cells, column: int, side: int) -> Floats:
+        tail, widths = self.tail(cells, column, side)
+        return np.asarray(cells.values[column] + side * widths * (tail.mean - tail.c))
+
+    def censored_statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
+        """A censored value is hidden too, and adds its expected moments. Only a block of one column is so fitted."""
+        sums = self.statistics(cells.measured, responsibilities)
+        for _, side, rows in cells.limits if len(self.columns) == 1 else ():
+            own, shares = cells.rows(rows), responsibilities[..., rows]
+            tail, widths = self.tail(own, 0, side)
+            pull, first, second = (shares * each * (side * widths) ** i for i, each in enumerate(tail.moments()))
+            more = [shares.sum(axis=-1), first.sum(axis=-1)[..., None], second.sum(axis=-1)[..., None, None]]
+            if tail.df is not None:
+                more += [pull.sum(axis=-1), *(np.vecdot(shares, each) for each in tail.df_derivatives())]
+            if own.design is not None:
+                more += [pull[..., None, :] * own.design @ own.design.T, first[..., None, :] @ own.design.T]
+            sums = tuple(a + b for a, b in zip(sums, more, strict=True))
+        return sums
+
     def fused_regression_pass(
         self, cells: Cells, terms: Floats, offset: Floats, slopes: Floats, weights: Floats | None, log_weights: Floats
     ) -> tuple[Floats, Floats, Sums] | None:
@@ -195,6 +234,8 @@ class Elliptical(Family):
         return Joint(self, self.means[..., None] if cells is None or cells.predictor is None else cells.predictor)
 
     def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
+        if cells.limits:
+            return censoring.imputed(self, cells, responsibilities)
         conditional = self.predictive(cells).means + self.whitening.deviations(cells).centred
         return np.where(np.isnan(cells.values), np.einsum("kdn,kn->dn", conditional, responsibilities), cells.values)
 

@@ -82,6 +82,7 @@ class Family(Part, ABC):
     joint: ClassVar[bool] = False  # whether all the columns given to this family form one block
     symbolic: ClassVar[bool] = False  # whether values are indices into a `symbols` setting
     discrete: ClassVar[bool] = False
+    censorable: ClassVar[bool] = False  # whether a value may be only a limit
     light_tailed: ClassVar[bool] = False  # whether a wild value, seen in `features`, would distort the fit
     support: ClassVar[str] = "any number"  # ends the sentence "The family takes ..."
     location: ClassVar[str | None] = None  # the parameter that a formula replaces, if the family takes one
@@ -196,6 +197,16 @@ class Family(Part, ABC):
     def located(self, predictor: Floats) -> Self:
         """With its location at this value of the link, and its other parameters kept."""
         return self.assigned(**{str(self.location): predictor})
+
+    # For a family that is `censorable`, on rows whose cells in one column are all limits on one side
+
+    def log_tail(self, cells: Cells, column: int, side: int) -> Floats:
+        """(..., k, rows): the log of the probability beyond the limit."""
+        raise NotImplementedError
+
+    def mean_beyond(self, cells: Cells, column: int, side: int) -> Floats:
+        """(k, rows)"""
+        raise NotImplementedError
 
     # Judging a fit
 

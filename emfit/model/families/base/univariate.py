@@ -19,8 +19,8 @@ _LARGEST_PREDICTOR = 300.0  # whose exponential, and its square, are finite
 class Univariate(Family):
     """`log_pdf`, `mean` and `distribution` go entry by entry, so that a parameter may differ from row to row.
 
-    The M-step is a Newton step on `log_pdf`, unless a family has a formula: then it gives its own `sums`, `maximize`
-    and `gradient`.
+    The M-step is a Newton step on `log_pdf`, unless a family has a formula: then it gives its own `sums`, `solved`
+    and `slopes`.
     """
 
     @staticmethod
@@ -85,9 +85,6 @@ class Univariate(Family):
         table[..., ~cells.blank] = found
         return table
 
-    def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
-        return self.sums(cells.observed, responsibilities[..., cells.seen])
-
     def predictive(self, cells: Cells | None = None) -> Predictive:
         return Scalar(self.by_row(cells))
 
@@ -95,7 +92,7 @@ class Univariate(Family):
 
     @property
     def exact(self) -> bool:
-        return type(self).maximize is not Univariate.maximize
+        return type(self).solved is not Univariate.solved
 
     def nudged(self, names: list[str], moves: Any) -> Self:
         """With a move in each of some parameters, where 1 is a large one."""
@@ -107,21 +104,39 @@ class Univariate(Family):
         up, down = (self.nudged(names, np.full(len(names), move)) for move in (1e-5, -1e-5))
         return {name: score[..., i] * 2e-5 / (up.value(name) - down.value(name)) for i, name in enumerate(names)}
 
-    def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
-        """Sufficient statistics of cells that are all observed."""
+    def statistics(self, cells: Cells, responsibilities: Floats) -> Sums:
+        cells, responsibilities = cells.observed, responsibilities[..., cells.seen]
+        if self.exact:
+            return self.sums(cells, responsibilities)
         names, ones = list(self.declared()), np.ones(cells.values.shape)
         return newton.scoring(
             lambda moves: self.nudged(names, moves).log_density(cells), responsibilities, [ones] * len(names)
         )
 
     def maximize(self, sums: Sums) -> Self:
+        if self.exact:
+            return self.solved(sums)
         step = newton.step(sums[0], sums[1], np.array([name not in self.fixed for name in self.declared()]))
         step /= np.maximum(np.abs(step).max(axis=-1, keepdims=True), 1.0)  # a tail soon outgrows its quadratic
         moved = self.nudged(list(self.declared()), np.moveaxis(step, -1, 0))
         return self.updated(**moved.parameters).clamped()
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
-        return self.unnudged(list(self.declared()), sums[0])
+        return self.slopes(sums) if self.exact else self.unnudged(list(self.declared()), sums[0])
+
+    # In its place, for a family that has a formula
+
+    def sums(self, cells: Cells, responsibilities: Floats) -> Sums:
+        """Sufficient statistics of cells that are all observed."""
+        raise NotImplementedError
+
+    def solved(self, sums: Sums) -> Self:
+        """The M-step."""
+        raise NotImplementedError
+
+    def slopes(self, sums: Sums) -> dict[str, Floats]:
+        """The gradient."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

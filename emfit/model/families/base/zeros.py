@@ -10,7 +10,7 @@ from emfit.arrays import Floats, Ints, log, ratio
 from emfit.errors import Notice
 from emfit.model.cells import Cells
 from emfit.model.families.base.family import Distribution, Family, Predictive, Wrapper
-from emfit.model.parameters import PROBABILITY, Fraction, parameter
+from emfit.model.parameters import PROBABILITY, Fraction, Parameter, SharedProbability, parameter, setting
 from emfit.model.statistics import Sums
 
 _MARGIN = 0.02  # that a start keeps from 0 and 1, which EM leaves only slowly
@@ -24,6 +24,18 @@ class ZeroInflated(Wrapper):
     format_version = 2
 
     zeros: Floats = parameter(PROBABILITY)
+    shared_zeros: bool | None = setting(None)  # where nothing could tell to which component a 0 belongs
+    run: int = 1  # of neighbouring components that share theirs, as the substates of a state do
+
+    def own(self) -> dict[str, Parameter]:
+        return {"zeros": Parameter(SharedProbability(self._run), ("k",))}
+
+    @property
+    def _run(self) -> int:
+        return self.zeros.shape[-1] if self.shared_zeros else self.run
+
+    def _pooled(self, sums: Floats) -> Floats:
+        return np.repeat(sums.reshape(*sums.shape[:-1], -1, self._run).sum(axis=-1), self._run, axis=-1)
 
     @property
     def title(self) -> str:
@@ -32,18 +44,24 @@ class ZeroInflated(Wrapper):
     def problem(self) -> str | None:
         if self.base.symbolic or len(self.columns) > 1:
             return "zeros applies to one column of numbers. Remove it"
+        if not isinstance(self.shared_zeros, bool | None) or (self.shared_zeros and np.ptp(self.zeros)):
+            return "shared_zeros must be true or false, and if it is true the zeros must all be alike"
         return super().problem()
 
     def _own(self, cells: Cells) -> Cells:
         """As the family sees them. A continuous one never gives a 0, and takes each for missing."""
+        if self.base.discrete:
+            return cells
         if "nonzero" not in cells.derived:
-            cells.derived["nonzero"] = None if self.base.discrete else cells.without(cells.values == 0)
-        return cells.derived["nonzero"] or cells
+            certain = (cells.measured.values == 0) | ((cells.values == 0) & self.base.outside(cells))
+            cells.derived["nonzero"] = cells.without(certain)
+        return cells.derived["nonzero"]  # type: ignore[no-any-return]
 
     def _rows(self, cells: Cells) -> Ints:
-        """Those that may be one of the zeros."""
+        """Those that may be one of the zeros: a 0, or a limit with 0 beyond it."""
         if "zeros" not in cells.derived:
-            cells.derived["zeros"] = np.flatnonzero(cells.values[0] == 0)
+            x, sides = cells.values[0], 0 if cells.sides is None else cells.sides[0]
+            cells.derived["zeros"] = np.flatnonzero(np.where(x == 0, sides <= 0, x * sides < 0))
         return np.asarray(cells.derived["zeros"])
 
     def outside(self, cells: Cells) -> Any:
@@ -69,8 +87,8 @@ class ZeroInflated(Wrapper):
     def _otherwise(self, cells: Cells) -> Floats:
         """The log of the probability that the family is chosen, times its density."""
         table = self.family.log_density(self._own(cells)) + log(1 - self.zeros)[..., None]
-        if not self.base.discrete:
-            table[..., self._rows(cells)] = -np.inf
+        rows = self._rows(cells)
+        table[..., rows[np.isnan(self._own(cells).values[0, rows])]] = -np.inf
         return table
 
     def log_density(self, cells: Cells) -> Floats:
@@ -82,7 +100,7 @@ class ZeroInflated(Wrapper):
 
     def _shares(self, cells: Cells) -> Floats | float:
         """For the rows that may be one of the zeros, the probability that they are."""
-        if not self.base.discrete:
+        if not (self.base.discrete or cells.limits):
             return 1.0
         zeros = self.zeros[..., None]
         return ratio(zeros, zeros + np.exp(self._otherwise(cells.rows(self._rows(cells)))))
@@ -95,7 +113,7 @@ class ZeroInflated(Wrapper):
         return zeros.sum(axis=-1), rest[..., cells.seen].sum(axis=-1), *self.family.statistics(self._own(cells), rest)
 
     def maximize(self, sums: Sums) -> Self:
-        zeros = PROBABILITY.inside(ratio(sums[0], sums[0] + sums[1], self.zeros))
+        zeros = PROBABILITY.inside(ratio(self._pooled(sums[0]), self._pooled(sums[0] + sums[1]), self.zeros))
         return replace(self, family=self.family.maximize(sums[2:])).updated(zeros=zeros)
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
@@ -123,8 +141,9 @@ class ZeroInflated(Wrapper):
         return _OrZero(self.family.predictive(cells), self.zeros[:, None])
 
     def imputed(self, cells: Cells, responsibilities: Floats) -> Floats:
-        filled = self.family.imputed(self._own(cells), responsibilities * (1 - self.zeros[:, None]))
-        return np.where(np.isnan(cells.values), filled, cells.values)
+        rest = responsibilities * (1 - self.zeros[:, None] * np.isnan(cells.values))
+        rest[:, self._rows(cells)] *= 1 - self._shares(cells)
+        return np.where(np.isnan(cells.measured.values), self.family.imputed(self._own(cells), rest), cells.values)
 
 
 @cache
