@@ -254,6 +254,15 @@ def test_the_survey_has_three_classes(recipes):
     assert (set(slides["component"][ratings == 14]), set(slides["component"][ratings == 7])) == ({0}, {1})
 
 
+def test_the_paper_has_the_ages_of_the_true_classes_and_their_answers(recipes):
+    found = json.loads(shell(f"emfit diagnose {recipes}/paper.json {recipes}/sample_data/survey.csv --distal age -q"))
+    ages = pd.read_csv(recipes / "sample_data/survey.csv")["age"].groupby(~truth("survey")).mean()
+    assert found["distal"]["means"] == pytest.approx(ages.tolist(), abs=1)
+    yes = pd.read_csv(recipes / "estimates.csv").query("parameter.str.contains('yes')")
+    assert len(yes) == 12
+    assert (abs(yes["estimate"] - yes["component"].map({0: 0.85, 1: 0.2})) < 3 * yes["se"]).all()
+
+
 def test_animal_tracks_give_the_behaviour(recipes):
     assert (pd.read_csv(recipes / "behaviour.csv")["state"] == truth("tracks")).mean() > 0.95
 

@@ -111,7 +111,7 @@ def _qq(residuals: Floats, apart: Bools, figure: FigureBase) -> None:
 
 def _autocorrelation(starts: Ints, residuals: Floats, figure: FigureBase) -> None:
     axes, longest = figure.subplots(), np.diff(starts, append=len(residuals)).max()
-    lags = np.arange(1, np.clip(longest // 3, 1, _MOST_LAGS) + 1)
+    lags = np.arange(1, np.clip(min(longest - 1, len(residuals) // 3), 1, _MOST_LAGS) + 1)
     correlations, pairs = autocorrelations(residuals, starts, len(lags))
     band = np.repeat(1.96 / np.sqrt(pairs), 2)
     sides = np.repeat(lags, 2) + np.tile([-0.5, 0.5], len(lags))

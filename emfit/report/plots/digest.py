@@ -91,7 +91,7 @@ class Stretches:
 
     def __init__(self, rows: range, k: int, variables: Sequence[Variable]) -> None:
         self.rows, self.variables = rows, variables
-        buckets = min(len(rows), _MOST_BUCKETS)
+        buckets = _MOST_BUCKETS if self.thinned else len(rows)
         self.edges = rows.start + np.arange(buckets + 1) * len(rows) // buckets
         self.probabilities = np.zeros((k, buckets))  # summed over each bucket
         self.path = np.zeros((k, buckets))  # the rows decoded as each state
