@@ -12,7 +12,7 @@ import numpy as np
 from emfit.apply import follow, forecast, impute, predict, sample, score
 from emfit.apply.frames import filled_copy, frame_of, matched, sources_of
 from emfit.apply.opening import Applied, applying, doubt
-from emfit.apply.rows import gathered
+from emfit.apply.rows import by_row
 from emfit.arrays import Floats, Ints
 from emfit.atomic import atomic_write, check_model_path
 from emfit.data import Reading, Source
@@ -107,7 +107,7 @@ class Fit(Fitted):
         """
         predict.check_method(self.model, method)
         with self._on(data, options) as applied:
-            labels = gathered(applied, (each[None].astype(float) for each in predict.labels(applied, method)))[0]
+            labels = by_row(applied, (each[None].astype(float) for each in predict.labels(applied, method)))[..., 0]
         return np.where(np.isnan(labels), UNSEEN, labels).astype(np.int64)
 
     def predict_proba(self, data: Source, method: str | None = None, **options: Any) -> Floats:
@@ -116,7 +116,7 @@ class Fit(Fitted):
         if self.model.latent.unit == "sequence" and method != "filtered":
             method = "smoothed"  # the same probabilities as beside a Viterbi path, without the path
         with self._on(data, options) as applied:
-            return np.ascontiguousarray(gathered(applied, predict.decoded(applied, method))[1:].T)
+            return np.ascontiguousarray(by_row(applied, predict.decoded(applied, method))[..., 1:])
 
     def segments(self, data: Source, method: str | None = None, **options: Any) -> "pd.DataFrame":
         """An HMM's runs of one state: sequence, start, end and state, from 0 and half-open; then any times."""
@@ -155,7 +155,7 @@ class Fit(Fitted):
     def score_samples(self, data: Source, **options: Any) -> Floats:
         """Each row's log-likelihood; in an HMM, given the rows before."""
         with self._scoring(data, options) as applied:
-            return np.asarray(gathered(applied, score.row_scores(applied))[0])
+            return by_row(applied, score.row_scores(applied))[..., 0]
 
     def sample(
         self,

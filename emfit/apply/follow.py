@@ -21,8 +21,8 @@ import numpy as np
 import pyarrow as pa
 
 from emfit.apply.opening import Applied, doubt, explained, grouped, read_for, skipped_rows
-from emfit.apply.predict import labelled
-from emfit.apply.rows import TYPED_NUMBERS, Table, symbols_of
+from emfit.apply.predict import label_columns
+from emfit.apply.rows import TYPED_NUMBERS, Table, symbols_of, table_of
 from emfit.apply.score import impossible
 from emfit.arrays import Floats, Ints, softmax
 from emfit.data import NoColumnError, Reading, arrow, limits, spelling
@@ -57,7 +57,7 @@ def followed(fitted: Fitted, batches: Iterable[Sequence[Record]], reading: Readi
     """For each batch of lines or dicts, its rows with their labels and probabilities. A header gives no rows."""
     fitted = grouped(fitted, reading)
     merged, form, monitor, done = reading.over(fitted.input), None, None, 0
-    if merged.wide:
+    if merged.wide or merged.usual.get("wide"):
         raise UsageError('--follow takes a line for each step. For a stream of such lines, give --wide "".')
     for batch in batches:
         lines = []
@@ -73,7 +73,7 @@ def followed(fitted: Fitted, batches: Iterable[Sequence[Record]], reading: Readi
                 figures = monitor.answers(lines)
             except NoColumnError as error:
                 raise explained(error, fitted, reading) from None
-            yield labelled(fitted, monitor.typed(lines), figures)
+            yield table_of(label_columns(fitted, figures), beside=monitor.typed(lines))
     if form is None:
         raise EmfitError(f"{name} has no rows of data.")
 

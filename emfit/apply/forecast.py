@@ -21,6 +21,7 @@ from emfit.apply.rows import (
     symbols_of,
     table_of,
     whole_numbers,
+    widened,
 )
 from emfit.apply.sample import simulate
 from emfit.apply.score import check_possible
@@ -102,7 +103,7 @@ def _rolling(applied: Applied, horizon: Horizon) -> Iterator[Table]:
         observed = zip(
             (units.name for units in changes), map(numbers, figures[len(figures) - len(changes) :]), strict=True
         )
-        yield table_of([*observed, *_columns(applied, figures)], beside=rows)
+        yield widened(applied, rows, [*observed, *_columns(applied, figures)])
 
 
 class _Future:

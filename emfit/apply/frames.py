@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from emfit.apply.impute import completed
 from emfit.apply.opening import Applied
-from emfit.apply.rows import Table, gathered
+from emfit.apply.rows import Table, gathered, widened
 from emfit.arrays import Floats
 from emfit.data import Source
 from emfit.data.formats.base import column_names
@@ -115,20 +115,24 @@ def filled_copy(applied: Applied, data: Any) -> Any:
     sources = matched(applied.fitted, data)[1]
     read, source = applied.read, sources[0]
     fills, values = np.split(gathered(applied, completed(applied)), 2)
+    columns = [(read.spelled[column.name], column.symbols) for column in read.columns]
+    if panel := read.panel:
+        columns = [(name, columns[0][1]) for name in panel.steps]
+        fills, values = (each.reshape(-1, len(columns)).T for each in (fills, values))
     if as_read := len(sources) > 1 or isinstance(source, str | os.PathLike):
-        frame = frame_of(rows.table for rows in read.rows())
-        for column, seen in zip(read.columns, values, strict=True):
-            if column.symbols is None:
-                frame[read.spelled[column.name]] = seen
+        frame = frame_of(widened(applied, rows.table) for rows in read.rows())
+        for (name, symbols), seen in zip(columns, values, strict=True):
+            if symbols is None:
+                frame[name] = seen
     else:
         data = sources_of(data, applied.model.latent.unit == "sequence")[0]
         frame = as_pandas(data).copy()
     names = frame.columns if as_read else as_pandas(source).columns
     headings, changed = column_names("the data", map(str, names)), []
-    for column, filled in zip(read.columns, fills, strict=True):
+    for (name, symbols), filled in zip(columns, fills, strict=True):
         if not np.isnan(filled).all():
-            changed.append(at := headings.index(read.spelled[column.name]))
-            frame.isetitem(at, _filled(frame.iloc[:, at], filled, column.symbols))
+            changed.append(at := headings.index(name))
+            frame.isetitem(at, _filled(frame.iloc[:, at], filled, symbols))
     if as_read or isinstance(data, pd.DataFrame):
         return frame
     if isinstance(data, pd.Series):

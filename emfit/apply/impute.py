@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from emfit.apply.opening import Applied
-from emfit.apply.rows import Table, beside_input, words
+from emfit.apply.rows import Table, beside_input, widened, words
 from emfit.apply.score import check_possible
 from emfit.apply.units import Units, exponential_spreads, weighted
 from emfit.arrays import Bools, Floats
@@ -57,7 +57,7 @@ def imputed_rows(applied: Applied) -> Iterator[Table]:
             at = rows.schema.get_field_index(read.spelled[column.name])
             filled = read.written(column.name, fills) if column.symbols is None else words(column.symbols, fills)
             rows = rows.set_column(at, rows.schema.field(at), pc.coalesce(filled, rows.column(at).chunk(0)))
-        yield rows
+        yield widened(applied, rows)
     next(results, None)  # its warnings come last
 
 

@@ -14,6 +14,7 @@ from emfit.apply.rows import (
     probability_columns,
     table_of,
     whole_numbers,
+    widened,
 )
 from emfit.apply.score import check_possible
 from emfit.arrays import Floats, Ints
@@ -55,15 +56,14 @@ def labels(applied: Applied, method: str | None) -> Iterator[Ints]:
 
 
 def predicted_rows(applied: Applied, method: str | None) -> Iterator[Table]:
-    return (labelled(applied.fitted, *each) for each in beside_input(applied, decoded(applied, method)))
+    for rows, figures in beside_input(applied, decoded(applied, method), with_file=True):
+        yield widened(applied, rows, label_columns(applied.fitted, figures))
 
 
-def labelled(fitted: Fitted, rows: Table, figures: Floats) -> Table:
+def label_columns(fitted: Fitted, figures: Floats) -> list[Named]:
     """From the labels, then the probabilities."""
     picks, probabilities = figures[0], figures[1:]
-    return table_of(
-        [label_column(fitted, picks), *probability_columns(probabilities), *name_columns(fitted, picks)], rows
-    )
+    return [label_column(fitted, picks), *probability_columns(probabilities), *name_columns(fitted, picks)]
 
 
 def segments(applied: Applied, method: str | None, with_times: bool = True) -> Iterator[Table]:
@@ -71,11 +71,13 @@ def segments(applied: Applied, method: str | None, with_times: bool = True) -> I
     fitted, names = applied.fitted, arrow.strings(applied.read.sequence_names)
     skipped = applied.skipped  # a change belongs to the second of its two rows
     time, runs = applied.reading.time if with_times else None, _runs(applied, method)
-    # Times are found by reading the input again, so the runs then come as one block.
-    for sequences, starts, ends, states in [np.hstack(list(runs))] if time else runs:
+    # Times and coordinates are found by reading the input again, so the runs then come as one block.
+    for sequences, starts, ends, states in [np.hstack(list(runs))] if time or applied.read.has_coordinates else runs:
         times = _times(applied, time, ends - starts) if time else []
         places = [("start", whole_numbers(starts + skipped)), ("end", whole_numbers(ends + skipped))]
         sequence = ("sequence", arrow.take(names, sequences))
+        if applied.read.has_coordinates:
+            sequence, *places = _intervals(applied, ends - starts)
         yield table_of([sequence, *places, label_column(fitted, states), *times, *name_columns(fitted, states)])
 
 
@@ -84,6 +86,13 @@ def _times(applied: Applied, column: str, lengths: Ints) -> list[Named]:
     stops = lengths.cumsum()
     cells = applied.read.cells(np.append(stops - lengths, stops - 1), column)
     return [("first_time", cells[: len(stops)]), ("last_time", cells[len(stops) :])]
+
+
+def _intervals(applied: Applied, lengths: Ints) -> list[Named]:
+    """The chromosome, start and end of such runs."""
+    cells, stops = applied.read.cells, lengths.cumsum()
+    starts, ends = cells(stops - lengths, "start").cast("int64"), cells(stops - 1, "end").cast("int64")
+    return [("sequence", cells(stops - 1, "chrom")), ("start", starts), ("end", ends)]
 
 
 def _runs(applied: Applied, method: str | None) -> Iterator[Ints]:

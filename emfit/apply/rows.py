@@ -90,7 +90,9 @@ def one_row(figures: dict[str, float]) -> Table:
     return table_of((name, arrow.from_numpy(np.array([figure]))) for name, figure in figures.items())
 
 
-def beside_input(applied: Applied, results: Iterable[Floats]) -> Iterator[tuple[Table, Floats]]:
+def beside_input(
+    applied: Applied, results: Iterable[Floats], with_file: bool = False
+) -> Iterator[tuple[Table, Floats]]:
     """Blocks of the input as typed, each with its figures × rows. A row that the model did not see has NaN."""
     read, results = applied.read, iter(results)
     numeric = {read.spelled.get(column.name) for column in (*read.columns, *read.given) if column.symbols is None}
@@ -105,7 +107,25 @@ def beside_input(applied: Applied, results: Iterable[Floats]) -> Iterator[tuple[
             if seen.any():
                 figures[:, slice(None) if seen.all() else seen] = fetch(rows.positions[seen])
             fields = [each.with_metadata(TYPED_NUMBERS) if each.name in numeric else each for each in rows.table.schema]
-            yield pa.Table.from_arrays(rows.table.columns, schema=pa.schema(fields)), figures
+            table = pa.Table.from_arrays(rows.table.columns, schema=pa.schema(fields))
+            if with_file and len(read.account.names) > 1:
+                table = table_of([("file", words([rows.file], np.zeros(len(seen), np.int64)))], beside=table)
+            yield table, figures
+
+
+def widened(applied: Applied, rows: Table, results: Iterable[Named] = ()) -> Table:
+    """Rows with their results. Under --wide the steps go back into their rows, and each has its own results."""
+    if (panel := applied.read.panel) is None:
+        return table_of(results, beside=rows)
+    firsts, value = np.arange(0, len(rows), len(panel.steps)), rows.schema.get_field_index(panel.value)
+    steps = {name: at for at, name in enumerate(panel.steps)}
+    others = iter([at for at in range(rows.num_columns) if at != value])
+    places = [(name, value, steps[name]) if name in steps else (name, next(others), 0) for name in panel.names]
+    places += [(rows.field(at).name, at, 0) for at in others]
+    cells = [arrow.take(rows.column(at).chunk(0), firsts + step) for _, at, step in places]
+    wide = pa.Table.from_arrays(cells, schema=pa.schema([rows.field(at).with_name(name) for name, at, _ in places]))
+    added = ((f"{name}_{step}", arrow.take(each, firsts + at)) for name, each in results for step, at in steps.items())
+    return table_of(added, beside=wide)
 
 
 def gathered(applied: Applied, results: Iterable[Floats]) -> Floats:
@@ -113,6 +133,12 @@ def gathered(applied: Applied, results: Iterable[Floats]) -> Floats:
     if not applied.read.in_order or applied.skipped:
         results = (figures for _, figures in beside_input(applied, results))
     return np.concatenate(list(results), axis=1)
+
+
+def by_row(applied: Applied, results: Iterable[Floats]) -> Floats:
+    """All the figures, as the input's rows × figures; under --wide, as rows × steps × figures."""
+    figures, panel = np.ascontiguousarray(gathered(applied, results).T), applied.read.panel
+    return figures.reshape(-1, len(panel.steps), figures.shape[1]) if panel else figures
 
 
 def _queued(results: Iterator[Floats]) -> Fetch:

@@ -6,7 +6,7 @@ from math import fsum
 import numpy as np
 
 from emfit.apply.opening import Applied
-from emfit.apply.rows import Table, beside_input, numbers, table_of, whole_numbers
+from emfit.apply.rows import Table, beside_input, numbers, table_of, whole_numbers, widened
 from emfit.arrays import Floats
 from emfit.data import arrow
 from emfit.errors import EmfitError, UsageError
@@ -33,7 +33,7 @@ def row_scores(applied: Applied) -> Iterator[Floats]:
 def scored_rows(applied: Applied) -> Iterator[Table]:
     check_possible(applied)
     for rows, (scores,) in beside_input(applied, row_scores(applied)):
-        yield table_of([("log_likelihood", numbers(scores))], beside=rows)
+        yield widened(applied, rows, [("log_likelihood", numbers(scores))])
 
 
 def sequence_rows(applied: Applied) -> Iterator[Table]:

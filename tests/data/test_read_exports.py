@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyreadstat
 import pytest
 
+import emfit
 from emfit.data import Wanted
 
 COLUMNS = {"length": [3.5, 1.75, 3.25, 2.25, 4.5, 2.875], "wait": [79, 54, 74, 62, 85, 55]}
@@ -167,6 +168,22 @@ def test_a_text_file_imports_no_other_formats_library(tmp_path):
     script = "import sys, emfit; emfit.gmm('t.csv', 1); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
     assert {"pyreadstat", "flowio", "arff", "openpyxl", "python_calamine", "chardet"}.isdisjoint(modules)
+
+
+@pytest.fixture(scope="module")
+def two_levels():
+    emissions = [{"family": "gaussian", "columns": ["value"], "means": [[0], [9]], "covariances": [[[1]], [[1]]]}]
+    chain = {"start": [0.5, 0.5], "transitions": [[0.8, 0.2], [0.2, 0.8]], "emissions": emissions}
+    return emfit.load({"format": "emfit-model", "format_version": 1, "model": "hmm", "k": 2} | chain)
+
+
+def test_segments_of_a_bedgraph_have_its_coordinates(two_levels, refusal, tmp_path, small_blocks):
+    rows = [(name, 500 + 10 * at, 510 + 10 * at, 9.5 * (at > 19)) for name in ("1", "X") for at in range(30)]
+    lines = ["\t".join(map(str, row)) + "\n" for row in rows]
+    (path := tmp_path / "depth").write_text("browser hide all\ntrack type=bedGraph\n" + "".join(lines))
+    runs = [[name, *run] for name in "1X" for run in ([500, 700, 0], [700, 800, 1])]
+    assert two_levels.segments(path).values.tolist() == runs
+    assert "Sort the file" in refusal("".join(lines[::-1]), "hmm", name="depth.bedgraph")
 
 
 def test_records_of_fasta_get_distinct_names(read):

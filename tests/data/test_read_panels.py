@@ -3,6 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from pytest import approx
+
+import emfit
 
 STEPS = ["t1", "t2", "t3", "t4"]
 STATES = np.random.default_rng(0).integers(0, 2, (40, 4))
@@ -34,3 +37,28 @@ def test_numbered_channels_are_no_steps(read, header):
 def test_years_over_whole_numbers_are_names(read):
     assert read("land,1990,1995\na,7,12\nb,30,4\n", "hmm", wide="1990:1995").columns == {"x1": ["7", "12", "30", "4"]}
     assert len(read("1990;1995\n1971;2003\n1984;1986\n").columns["x1"]) == 3
+
+
+def test_a_model_of_a_panel_gives_back_the_rows():
+    settings = {"family": "gaussian", "states": 2}
+    fit, gappy = emfit.hmm(WIDE, wide="t1:t4", **settings), WIDE.assign(t2=WIDE.t2.mask(WIDE.index == 3))
+    long = pd.DataFrame({"x1": WIDE[STEPS].values.ravel(), "who": np.arange(160) // 4})
+    assert fit.score(WIDE) == approx(emfit.hmm(long, id="who", **settings).log_likelihood)
+    assert fit.score(long, id="who") == approx(fit.log_likelihood)
+    assert (fit.predict(WIDE) == STATES).all()
+    filled = fit.impute(gappy)
+    assert filled.drop(3).equals(WIDE.drop(3))
+    assert 0 < filled.t2[3] < 20
+
+
+def test_commands_return_each_row_once_with_its_file(run):
+    WIDE[:30].to_csv("a.csv")
+    WIDE[30:].to_csv("b.csv")
+    run("hmm a.csv --wide t1:t4 -k 2 --family gaussian -o model.json")
+    run("predict model.json a.csv b.csv -o out.csv")
+    out = pd.read_csv("out.csv")
+    assert out[list(WIDE)].equals(WIDE)
+    assert out.file.tolist() == ["a.csv"] * 30 + ["b.csv"] * 10
+    assert (out[[f"state_{step}" for step in STEPS]].to_numpy() == STATES).all()
+    run("impute model.json a.csv -o out.csv")
+    assert pd.read_csv("out.csv", index_col=0).rename_axis(None).equals(WIDE[:30])
