@@ -30,6 +30,7 @@ from emfit.kernels.gaussian_tiles import (
     fill,
     fill_tile,
     find_holes,
+    keep_owned,
     line_total,
     log_density,
     new_tiles,
@@ -52,6 +53,7 @@ from emfit.kernels.simd import (
 
 _ROOM = 1 << 16  # floats that a tile's completed rows and systems should fit in
 _FEWEST_COLUMNS, _FEWEST_COMPONENTS = 10, 3  # for the tied pass: with fewer, the general one is as fast
+_SPARSE_FROM = 10  # columns, from which it pays to look for the rows that matter to a component
 _FARTHEST = 40.0  # standard deviations from the middle to a mean: the tied pass magnifies rounding by its square
 
 
@@ -167,11 +169,13 @@ def _lower_triangle(d: int) -> Bools:
 
 def _complete_pass(x: Floats, weights: Floats | None, model: Model, diagonal: bool, out: Statistics) -> None:
     rows = tile_rows(len(x))
-    _pass(as_data(x, weights, rows), model, bool(diagonal), new_tiles(len(x), model[0].shape[1], rows), out)
+    room = np.empty(rows, np.intp), aligned((len(x) + 1) * (len(x) >= _SPARSE_FROM and not diagonal), rows)
+    _pass(as_data(x, weights, rows), model, bool(diagonal), new_tiles(len(x), model[0].shape[1], rows), room, out)
 
 
 @kernel
-def _pass(data: Data, model: Model, diagonal: bool, tiles: Tiles, out: Statistics) -> None:
+def _pass(data: Data, model: Model, diagonal: bool, tiles: Tiles, room: tuple[Ints, Floats], out: Statistics) -> None:
+    places, owned = room
     x, weights, weighted = data
     peaks, means, whiteners = model
     tile, tile_weights, table, spare = tiles
@@ -187,8 +191,11 @@ def _pass(data: Data, model: Model, diagonal: bool, tiles: Tiles, out: Statistic
                 fill(table[c], width, peaks[b, c])
             log_likelihood[b] += normalize(table, width, tile_weights, weighted, spare)
             for c in range(means.shape[1]):
-                size = add_moments(tile, width, table[c], means[b, c], diagonal, spare, sums[b, c], scatter[b, c])
-                sizes[b, c] += size
+                count = keep_owned(tile, width, table[c], places, owned) if len(owned) else -1
+                values, used, shares = (tile, width, table[c]) if count < 0 else (owned, count, owned[-1])
+                sizes[b, c] += add_moments(
+                    values, used, shares, means[b, c], diagonal, spare, sums[b, c], scatter[b, c]
+                )
             for c in range(means.shape[1], len(table)):
                 sizes[b, c] += line_total(table[c], width)
 

@@ -36,6 +36,7 @@ Tiles = tuple[Floats, Floats, Floats, Floats]
 HALF_LOG_2PI = math.log(2 * math.pi) / 2
 NEGLIGIBLE = 1e-200  # a lower responsibility counts as 0, as its products could be slow denormals
 _LOG_NEGLIGIBLE = math.log(NEGLIGIBLE)
+_LOST_SHARE = 1e-20  # of the total in a tile
 _LOWEST = float(np.finfo(float).min)
 
 
@@ -139,6 +140,26 @@ def normalize(table: Floats, width: int, weights: Floats, weighted: bool, spare:
             product *= where_less(0.0, weight, mass, 1.0)
         logs += where_less(0.0, weight, weight * top, 0.0)
     return float(total(logs + log(product)))
+
+
+@helper
+def keep_owned(tile: Floats, width: int, shares: Floats, places: Ints, owned: Floats) -> int:
+    """Copy the rows that matter to a component, and last their shares, to `owned`. Gives their count, or -1 if many.
+
+    In many columns most rows lie so far from most components that their shares are lost in rounding beside the others.
+    """
+    least, count = _LOST_SHARE * line_total(shares, width), 0
+    for t in range(width):
+        places[count] = t
+        count += not element(shares, t) <= least
+    if 2 * count > width:
+        return -1
+    for i in range(len(owned)):
+        line = tile[i] if i < len(tile) else shares
+        for at in range(count):
+            store(owned, (i, at), element(line, element(places, at)))
+        store(owned, (i, count), splat_strip(0.0))
+    return count
 
 
 @helper
