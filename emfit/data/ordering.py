@@ -194,7 +194,7 @@ def _joined_series(stage: Stage, batches: Batches) -> Iterator[tuple[int, str, s
 
 
 def _falls(stage: Stage, batches: Batches) -> Iterator[tuple[int, str, str]]:
-    """If there are dates, one column of them must never fall. Other times come round, but must not run backwards."""
+    """If there are dates, one column of them must never fall; nor may years. Other times must not run backwards."""
     dated, faults = [], []
     for key, reader in stage.watched.items():
         if isinstance(reader, Dates) and reader.has_calendar:
@@ -202,7 +202,8 @@ def _falls(stage: Stage, batches: Batches) -> Iterator[tuple[int, str, str]]:
         elif not isinstance(reader, Symbols):
             clock = partial(seconds, days=reader.readings[0]) if isinstance(reader, Dates) else np.asarray
             row, rises, falls = _changes(batches, key, clock)
-            faults += [(row, reader.name, "time")] * (falls > 2 + 5 * rises)
+            allowed = 0 if reader.name.casefold() in ("year", "yr") else 2 + 5 * rises
+            faults += [(row, reader.name, "time")] * (falls > allowed)
     for key, reader in [(key, reader) for key, reader in dated if len(reader.days) > 1] or dated:
         found = [_changes(batches, key, partial(seconds, days=days)) for days in reader.readings]
         if any(rises and not falls for _, rises, falls in found):

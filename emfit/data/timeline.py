@@ -126,27 +126,35 @@ class Pace:
     def _survey(self, batches: Iterable[Arrays]) -> tuple[float | None, bool]:
         """The usual wait, and whether the series rests at night or at weekends."""
         some, ends = np.zeros(0), np.zeros(len(self._stage.sequence_names))
-        rows = repeats = saturdays = 0
+        rows = repeats = saturdays = example = 0
         for batch, waits in _waits(batches):
             times = batch["time"] + self._since
             self.first: float = self.first if rows else float(times[0])
             ends[batch["sequence"]] = times
             some = some if len(some) > 10_000 else np.append(some, waits[waits > 0])
+            example = example if repeats else int(batch["row"][(waits == 0).argmax()])
             rows, repeats = rows + len(times), repeats + int((waits == 0).sum())
             saturdays += int((times // DAY % 7 == 2).sum()) if self._dates else 0
         self._ends = ends
         if repeats:
-            message = f"{repeats:,} of {rows:,} rows have the same --time as the row before, and keep the file's order."
-            message += " If they belong to different series, tell those apart with --id." * (
-                "id" not in self._stage.roles
-            )
-            self.notices.append(Notice("repeated_time", message))
+            self._weigh_repeats(repeats, rows, example)
         if not len(some):
             return None, False
         step = float(np.sort(some)[(len(some) - 1) // 2])
         if not self._dates or step > 1.1 * DAY:
             return step, False
         return step, self._dates.period == DAY or (saturdays < 0.02 * rows and ends.max() - self.first > 5 * DAY)
+
+    def _weigh_repeats(self, repeats: int, rows: int, example: int) -> None:
+        """Many rows at one time are the mark of several series that were not told apart."""
+        lacks_id = "id" not in self._stage.roles
+        if repeats > max(2, _UNEVEN * rows) and not self._stage.reading.every:
+            way_out = "--id to tell series apart, or " * lacks_id + "--every row to make each row a step"
+            fault = f"repeats a time, as {repeats / rows:.0%} of the rows do. Give {way_out}."
+            self._origin.refuse(example, self._name, fault)
+        message = f"{repeats:,} of {rows:,} rows have the same --time as the row before, and keep the file's order."
+        message += " If they belong to different series, tell those apart with --id." * lacks_id
+        self.notices.append(Notice("repeated_time", message))
 
     def _check_even(self, batches: Iterable[Arrays], step: float, rests: bool) -> float | None:
         """The mean of the even waits; None if too few are even."""

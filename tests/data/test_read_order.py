@@ -67,5 +67,12 @@ def test_a_repeating_id_is_not_passed_over(name, ids):
         assert fit.score(frame) == approx(fit.log_likelihood)  # the model remembers the answer
 
 
+def test_a_panel_is_not_taken_for_one_series(read, refusal):
+    text = table(firm=np.repeat(list("abc"), 40), year=[*range(1980, 2020)] * 3, x=X)
+    for options in {}, {"time": "year"}:
+        assert "--id to tell series apart" in refusal(text, "hmm", **options)
+        assert read(text, "hmm", id="firm", **options).lengths() == [40] * 3
+
+
 def test_distinct_ids_are_no_series(read):
     assert read(table(id=RNG.permutation(120), x=X), "hmm").starts == [0]
