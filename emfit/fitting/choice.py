@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from emfit.fitting.form_choice import Chosen
 from emfit.fitting.specification import Specification
 from emfit.model.chunks import Chunk
 from emfit.model.families.base.covariance import distinct_structures, unit_free_structures
@@ -10,13 +11,20 @@ from emfit.model.model import Model
 from emfit.search.selection import Alternative, Entry, Selection
 
 
-def choose(selection: Selection, template: Model, spec: Specification) -> tuple[Entry, dict[str, Any]]:
-    """The winner, and what the report says of the choice. `template` is the textbook model, with one component."""
+def choose(
+    selection: Selection, template: Model, spec: Specification, chosen: Chosen | None
+) -> tuple[Entry, dict[str, Any]]:
+    """The winner, and what the report says of the choice. `template` has one component, and any `chosen` form."""
     alternatives = with_structures(Alternative(template, textbook=True), spec, selection.search.sampler.sample().chunk)
     winner = selection.choose(alternatives)
-    given = {"family": spec.family, "covariance": None if spec.auto else spec.covariance, "noise": spec.noise}
+    given = {"family": spec.family, "covariance": None if spec.auto else spec.covariance, **spec.as_typed}
+    given |= chosen.options if chosen else {}
     report: dict[str, Any] = {"options": arguments({"k": winner.k, **given, **winner.alternative.options})}
-    if textbook := next((each.options for each in alternatives if each.textbook), None):
+    textbook = next((dict(each.options) for each in alternatives if each.textbook), {})
+    if chosen and chosen.report:
+        report["chosen"] = chosen.report
+        textbook = chosen.textbook_options
+    if textbook:
         report["textbook"] = arguments(textbook)
     return winner, report | selection.report()
 

@@ -15,6 +15,8 @@ from emfit.data.survey import Places, Survey
 from emfit.errors import EmfitError, Notice, UsageError
 from emfit.fitting import checks, choice, initial, summary
 from emfit.fitting.diagnostics import fit_notices
+from emfit.fitting.form_choice import Chosen, FormChoice
+from emfit.fitting.forms import Form
 from emfit.fitting.outliers import outlier_notices
 from emfit.fitting.specification import Specification, Task
 from emfit.inference import likelihood_ratio, uncertainty
@@ -88,29 +90,30 @@ def open_fit(
             read = stack.enter_context(prepare_on_cluster(spec.scheduler, *reading, spec.threads))
         for line in read.account.lines():
             _log.info(line)
-        yield Fitting(spec, read, progress).run()
+        yield Fitting(spec, read, progress).in_chosen_form().run()
 
 
 class Fitting:
     """A specification beside data that has been read and checked."""
 
-    def __init__(self, spec: Specification, read: Read, progress: Progress) -> None:
+    def __init__(self, spec: Specification, read: Read, progress: Progress, form: Form | None = None) -> None:
         self.spec, self.name, self.notices = spec, read.account.names[0], list(read.notices)
-        self.outline = spec.outline(read.columns, read.given)
+        self.chosen: Chosen | None = None
+        self._unlagged, columns = read, form.columns(read.columns) if form else read.columns
+        self.outline = spec.outline(columns, read.given, read.account, dict(form.families if form else ()))
         self.read = read = read.lagged(self.outline.lagged, self.outline.lags)
-        self.data = data = Local(read.chunks) if isinstance(read, Prepared) else cast(Dataset, read)
+        data = Local(read.chunks) if isinstance(read, Prepared) else cast(Dataset, read)
+        self.data = data = form.recoded(data, read.columns) if form else data
         self.survey = Survey.of(self.outline, data, read, bool(spec.reading.transform))
         checks.check_magnitudes(self.survey, data, read)
         checks.check_zeros(self.outline, self.survey)
         latent = self.outline.latent
         self.search = Search(Sampler(data, latent.unit, spec.seed, latent.ordered), spec.stepping, progress)
         self.sample = self.search.sampler.sample()
-        if not isinstance(spec.init, Fitted):
+        if not (isinstance(spec.init, Fitted) or form):
             self.outline, redundant = checks.without_redundant(self.outline, self.sample.chunk, data)
             self.notices += redundant
             self.survey = Survey.of(self.outline, data, read, False) if redundant else self.survey
-        for line in summary.families(spec, self.outline, read.account.counts):
-            _log.info(line)
         if not self.survey.n_observations:
             raise EmfitError(f"{self.name} has no row with a value in {', '.join(self.outline.variables)}.")
         checks.check_terms(self.outline, self.sample, data)
@@ -121,7 +124,25 @@ class Fitting:
             )
             self.notices.append(Notice("small_weights", message))
 
+    def in_chosen_form(self) -> "Fitting":
+        """With the families and the lags that the user left open, as if they had been given."""
+        spec, read, fitting = self.spec, self._unlagged, self
+        if spec.task.family or not spec.chooses:
+            return self
+        choosing = FormChoice(
+            spec, self.outline, read.columns, read.given, read.account, self.search, self._with_any_noise
+        )
+        chosen = choosing.choose(self._wanted_k()[0])
+        if chosen.form != chosen.textbook:
+            transform = chosen.form.transform or spec.reading.transform
+            spec = replace(spec, lags=chosen.form.lags, reading=replace(spec.reading, transform=transform))
+            fitting = Fitting(spec, read, self.search.progress, chosen.form)
+        fitting.chosen, fitting.notices = chosen, [*self.notices, *chosen.notices]
+        return fitting
+
     def run(self) -> Result:
+        for line in summary.families(self.spec, self.outline):
+            _log.info(line)
         try:
             return self._from_one_start() if self.spec.init or self.spec.explain else self._by_search()
         except KeyboardInterrupt:
@@ -153,7 +174,7 @@ class Fitting:
             likelihood_ratio.check_simulable(self.data, len(self.outline.variables))
         criterion, effort = spec.criterion or "bic", Effort.of(spec.starts)
         selection = Selection(self.search, criterion, effort, self.survey.n_observations, ks, open_ended)
-        winner, report = choice.choose(selection, self._template(), spec)
+        winner, report = choice.choose(selection, self._template(), spec, self.chosen)
         if spec.lrt:
             tested = range(ks[0], winner.k + 1) if open_ended else ks[:-1] or ks
             report["lrt"] = likelihood_ratio.tests(self._estimate(winner.best), selection, tested, spec.lrt)
@@ -224,4 +245,5 @@ class Fitting:
         }
         labels = self.read.label_names or (spec.init.names if isinstance(spec.init, Fitted) else None)
         names = tuple(labels[i] if i < len(labels) else f"unnamed {i}" for i in order) if labels else None
-        return Fitted(best.model, self.read.account.input, names, report, (*self.notices, *notices))
+        logs = {"transform": spec.reading.transform} if self.chosen and self.chosen.form.logged else {}
+        return Fitted(best.model, self.read.account.input | logs, names, report, (*self.notices, *notices))

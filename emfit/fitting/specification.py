@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from math import isfinite
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Literal
 
 import numpy as np
 
-from emfit.data import Kind, Reading, Request, Wanted
+from emfit.data import Account, Kind, Reading, Request, Wanted
+from emfit.data.spelling import listing
 from emfit.data.survey import kind_of, request_for
 from emfit.em import DEFAULT_TOLERANCE
 from emfit.errors import EmfitError, UsageError, check_whole, suggestion
@@ -32,6 +33,11 @@ from emfit.modelfile.reading import load
 from emfit.search.race import Stepping
 
 CRITERIA = ("bic", "aic", "icl", "sabic")
+AUTO = "auto"
+_OF_MODEL = (
+    *("formula", "membership", "switching", "lags", "dwell", "left_to_right", "per_state", "noise"),
+    *("successes", "trials", "weights", "labels"),
+)
 _LEAST = {"starts": 1, "seed": 0, "max_iter": 0, "bootstrap": 2, "lrt": 1, "threads": 1, "lags": 0}
 
 
@@ -83,12 +89,12 @@ class Specification:
     k: range | None = None
     criterion: str | None = None
     covariance: str | None = None
-    family: tuple[str, ...] = ()  # NAME or COL[,COL]=NAME
+    family: tuple[str, ...] = ()  # NAME or COL[,COL]=NAME; the name auto leaves the choice open
     columns: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     formula: tuple[tuple[tuple[str, ...], Terms], ...] = ()  # the responses and terms of each
     membership: Terms | None = None
-    lags: int | None = None
+    lags: int | Literal["auto"] | None = None
     switching: Terms | None = None
     dwell: str | None = None
     left_to_right: bool = False
@@ -112,6 +118,7 @@ class Specification:
     memory: int | str | None = None
     scheduler: str | None = None
     reading: Reading = field(default_factory=Reading)
+    as_typed: Mapping[str, Any] = field(default_factory=dict)  # the other options that say which model is meant
 
     @classmethod
     def of(cls, command: str | Task, keywords: Mapping[str, Any]) -> "Specification":
@@ -123,19 +130,21 @@ class Specification:
         if given.pop("no_accelerate", False):
             given["accelerate"] = False
         of_reading = [each.name for each in fields(Reading)]
-        known = {*of_reading, *(each.name for each in fields(cls))} - {"task", "reading", *task.refuses}
+        known = {*of_reading, *(each.name for each in fields(cls))} - {"task", "reading", "as_typed", *task.refuses}
         for name in given.keys() - known:
             raise UsageError(f"{task.name} has no option {name!r}. {suggestion(name, sorted(known))}")
+        typed = {name: given[name] for name in _OF_MODEL if given.get(name)}
         for name in given.keys() & _CONVERTERS.keys():
             given[name] = _CONVERTERS[name](given[name])
         reading = Reading(**{name: given.pop(name) for name in of_reading if name in given})
         if isinstance(init := given.get("init"), Fitted):
             reading = reading.over(init.input)
-        return cls(task, reading=reading, **given)
+        typed |= {name: listing(given[name]) for name in ("columns", "exclude") if given.get(name)}
+        return cls(task, reading=reading, as_typed=typed | reading.remembered(), **given)
 
     def __post_init__(self) -> None:
         for name, least in _LEAST.items():
-            if (value := getattr(self, name)) is not None:
+            if (value := getattr(self, name)) is not None and (name, value) != ("lags", AUTO):
                 check_whole(f"--{name.replace('_', '-')}", value, least)
         if not (isinstance(self.tol, Real) and isfinite(self.tol) and self.tol >= 0):
             raise UsageError(f"--tol must be a number from 0 up, not {self.tol!r}.")
@@ -165,7 +174,7 @@ class Specification:
             ),
             (len(bare) > 1, "Only one --family can go without columns. Write the others as COL=NAME."),
             (
-                bare and self.named and not {None, self.default_family} & set(self.named.values()),
+                bare - {AUTO} and self.named and not {None, self.default_family} & set(self.named.values()),
                 f"--family {''.join(bare)} applies to no column. List those it is for in --columns.",
             ),
             *self._chain_conflicts(),
@@ -175,7 +184,8 @@ class Specification:
                 self.init and (self.formula or self.membership or self.switching or self.lags),
                 "The --init model sets the terms. Drop --formula, --membership, --switching and --lags.",
             ),
-            ((self.lags or 0) >= MAX_TERMS, f"--lags {self.lags} is past the limit of {MAX_TERMS} terms."),
+            (self.explain and self.lags == AUTO, "--explain means one run. Give --lags a number."),
+            (self.given_lags >= MAX_TERMS, f"--lags {self.lags} is past the limit of {MAX_TERMS} terms."),
             (self.tol == 0 and self.max_iter is None, "--tol 0 never stops by itself. Give --max-iter too."),
             (self.fix and not self.init, "--fix holds parameters at their --init values. Give --init too."),
             (self.successes and not self.trials, "--successes needs --trials: a column, or one number for every row."),
@@ -217,13 +227,22 @@ class Specification:
         return self.auto or (self.chooses and not self.covariance)
 
     @property
+    def chooses_lags(self) -> bool:
+        one_k = self.k is not None and len(self.k) == 1
+        return self.lags == AUTO or (self.chooses and self.lags is None and not (self.family or one_k))
+
+    @property
+    def given_lags(self) -> int:
+        return self.lags if isinstance(self.lags, Integral) else 0  # type: ignore[return-value]
+
+    @property
     def stepping(self) -> Stepping:
         return Stepping(self.accelerate and not self.explain, self.tol, self.max_iter)
 
     @cached_property
     def default_family(self) -> type[Family] | None:
         """Of the columns that are not given one of their own."""
-        name = next((text for text in self.family if "=" not in text), self.task.family)
+        name = next((text for text in self.family if "=" not in text and text != AUTO), self.task.family)
         return family_named(name) if name else None
 
     @cached_property
@@ -232,7 +251,7 @@ class Specification:
         responses: dict[str, Terms] = {}
         for columns, terms in self.formula:
             for column in columns:
-                if column in responses:
+                if responses.get(column, terms) != terms:
                     raise UsageError(f"The column {column!r} is the response of two formulas. Join them into one.")
                 responses[column] = terms
         return responses
@@ -249,11 +268,12 @@ class Specification:
         """The columns asked for by name, each with any family of its own."""
         named: dict[str, type[Family] | None] = dict.fromkeys([*self.responses, *self.columns])
         pairs = [text.rpartition("=")[::2] for text in self.family]
-        for columns, family in pairs:
+        for columns, name in pairs:
+            family = None if name == AUTO else family_named(name)
             for column in names(columns):
-                if named.get(column) not in (None, family_named(family)):
+                if named.get(column) not in (None, family):
                     raise UsageError(f"The column {column!r} is given two families.")
-                named[column] = family_named(family)
+                named[column] = family
         if self.successes:
             own = named.get(self.successes)
             if own and not TASKS["coin"].fits(own):
@@ -312,6 +332,7 @@ class Specification:
         numbers_only = self.default_family is not None and not self.default_family.symbolic
         return Request(
             columns=tuple(wanted),
+            rest=AUTO in self.family and not (self.columns or self.formula or self.reading.track or self.task.family),
             given=tuple(Wanted(*each) for each in (self.covariates | trials).items()),
             exclude=self.exclude,
             kind=kind_of(self.default_family),
@@ -321,30 +342,45 @@ class Specification:
             **shared,
         )
 
-    def outline(self, columns: Sequence[Column], given: Sequence[Column]) -> Model:
+    def asked_families(self, account: Account) -> dict[str, type[Family]]:
+        """The columns whose family is given. A column's own name counts for more than a range that holds it."""
+        asked = dict.fromkeys(account.columns, self.default_family) if self.default_family else {}
+        for name, family in sorted(self.named.items(), key=lambda pair: pair[0] in account.columns):
+            asked |= dict.fromkeys(account.listed.get(name, [name]), family) if family else {}
+        return asked
+
+    def outline(
+        self, columns: Sequence[Column], given: Sequence[Column], account: Account, chosen: Mapping[str, str]
+    ) -> Model:
         """The model's form for the columns that were read. Its parameters mean nothing yet, unless from --init."""
         if isinstance(self.init, Fitted):
             return Model(replace(self.init.model.latent, unit=self.unit), self.init.model.blocks)
+        blocks = self.blocks(columns, given, account, chosen)
+        for name in "trials", "covariance":
+            if getattr(self, name) and not any(name in block.base.setting_names() for block in blocks):
+                families = " or ".join(dict.fromkeys(block.title for block in blocks))
+                raise UsageError(f"--{name} does not apply to the {families} family.")
+        return Model(self._latent(_levels([*given, *columns])), blocks)
+
+    def blocks(
+        self, columns: Sequence[Column], given: Sequence[Column], account: Account, chosen: Mapping[str, str]
+    ) -> tuple[Family, ...]:
+        """A column has the family that was asked for, or else the one `chosen`, or else the textbook's."""
         settings: dict[str, Any] = {"trials": self.trials, "covariance": None if self.auto else self.covariance}
         if self._tosses:
             *columns, last = columns
             settings["trials"] = last.name
-        chosen = list(self.named.values()) if len(self.named) == len(columns) else [None] * len(columns)
+        asked, symbols = self.asked_families(account), _levels([*given, *columns])
         groups: dict[tuple[type[Family], str, Terms | None], list[Column]] = {}
-        for column, named in zip(columns, chosen, strict=True):
-            family = named or self.default_family or family_named("categorical" if column.symbols else "gaussian")
+        for column in columns:
+            textbook = "categorical" if column.symbols else "gaussian"
+            family = asked.get(column.name) or family_named(chosen.get(column.name, textbook))
             key = family, "" if family.joint else column.name, self.responses.get(column.name)
             groups.setdefault(key, []).append(column)
-        families = dict.fromkeys(family for family, *_ in groups)
-        for name in "trials", "covariance":
-            if getattr(self, name) and not any(name in family.setting_names() for family in families):
-                raise UsageError(f"--{name} does not apply to the {' or '.join(f.name for f in families)} family.")
-        symbols = {column.name: column.symbols for column in (*given, *columns) if column.symbols is not None}
-        blocks = (
-            with_terms(_block(family, group, settings), terms, self.lags or 0, symbols)
+        return tuple(
+            with_terms(_block(family, group, settings), terms, self.given_lags, symbols)
             for (family, _, terms), group in groups.items()
         )
-        return Model(self._latent(symbols), tuple(blocks))
 
     def _latent(self, symbols: Levels) -> Latent:
         if self.switching is not None:
@@ -359,8 +395,13 @@ class Specification:
         return Concomitant(logit=logit, unit=self.unit)
 
 
+def _levels(columns: Sequence[Column]) -> Levels:
+    return {column.name: column.symbols for column in columns if column.symbols is not None}
+
+
 def with_terms(family: Family, terms: Terms | None, lags: int, symbols: Levels) -> Family:
     """A plain family's template, as a regression on any terms and on its own earlier values."""
+    lags *= len(symbols.get(family.columns[0], "..")) > 1  # a single symbol tells nothing of the next
     if terms is None and not lags:
         return family
     terms = (terms or Terms()).with_lags(family.columns, lags, counts=family.base.discrete and not family.base.symbolic)
@@ -403,7 +444,16 @@ def family_options(value: str | Iterable[str] | Mapping[str, str] | None) -> tup
     """From "poisson", ["a,b=gamma", "c=beta"] or {"a": "gamma"}."""
     if isinstance(value, Mapping):
         return tuple(f'"{column}"={family}' for column, family in value.items())
-    return (value,) if isinstance(value, str) else tuple(value or ())
+    texts = (value,) if isinstance(value, str) else value or ()
+    return tuple(re.sub(f"(?i)(^|(?<==)){AUTO}$", AUTO, text) for text in texts)
+
+
+def _lags(lags: Any) -> Any:
+    if not isinstance(lags, str):
+        return lags
+    if not re.fullmatch(f"(?i){AUTO}|[0-9]{{1,9}}", lags):
+        raise UsageError(f"--lags must be a whole number from 0 up, or auto, not {lags!r}.")
+    return int(lags) if lags.isdecimal() else AUTO
 
 
 def _start(init: Any) -> Fitted | tuple[float, ...]:
@@ -443,4 +493,5 @@ _CONVERTERS: dict[str, Any] = {
     "fix": names,
     "init": _start,
     "trials": _trials,
+    "lags": _lags,
 }

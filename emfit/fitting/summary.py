@@ -1,6 +1,5 @@
 """The figures that people read first: families, order, cut-offs and separation."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,20 +11,14 @@ from emfit.model.chunks import Chunk
 from emfit.model.model import Model
 
 
-def families(spec: Specification, model: Model, counts: Sequence[str]) -> list[str]:
-    """Which family each column got, and a hint where that was a guess and the column may hold counts."""
+def families(spec: Specification, model: Model) -> list[str]:
+    """Which family each column got."""
     if spec.task.family:
         return []
     columns: dict[str, list[str]] = {}
     for block in model.blocks:
         columns.setdefault(block.title, []).extend(block.columns)
-    lines = [f"Family {family}: {', '.join(group)}." for family, group in columns.items()]
-    guessed = [name for name in model.columns if not spec.named.get(name)]
-    suspects = [name for name in guessed if name in counts]
-    if suspects and not (spec.default_family or spec.init):
-        advice = "give --family poisson" if suspects == guessed else "name each family, as in --family COL=poisson"
-        lines.append(f"If these are counts, {advice}: {', '.join(suspects)}.")
-    return lines
+    return [f"Family {family}: {', '.join(group)}." for family, group in columns.items()]
 
 
 def natural_order(model: Model, sizes: Floats) -> Ints:
