@@ -68,6 +68,9 @@ class Horizon:
 
 def forecast_rows(applied: Applied, horizon: Horizon) -> Iterator[Table]:
     check_possible(applied)
+    for notice in applied.fitted.warnings:
+        if notice.code == "drift":
+            _log.warning("From the fit: %s", notice.message)
     return _rolling(applied, horizon) if horizon.rolling else _Future(applied, horizon).rows()
 
 

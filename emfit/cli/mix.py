@@ -12,7 +12,7 @@ from emfit.cli.options import fit_options, k_option, subcommand
 def command(**options: Any) -> None:
     """Fit a mixture of any family, or of one family for each column.
 
-    Without --family, text and whole numbers with few distinct values are categorical, and other numbers are
-    Gaussian. FILE is a table, a folder of tables, or - for standard input.
+    Without --family, text, codes and answers on a scale are categorical, and each other column gets the family that
+    suits it. FILE is a table, a folder of tables, or - for standard input.
     """
     fitting.run("mix", **options)

@@ -238,7 +238,7 @@ _GROUPS = {
         "family": _value(
             "[COLS=]NAME",
             f"The family of all columns, or of those named. Repeatable. One of {', '.join(NAMES)};"
-            " or zi-NAME for many exact zeros.",
+            " zi-NAME for many exact zeros; or auto, to choose for the columns not named. Default: chosen.",
             multiple=True,
         ),
         "covariance": _value(
@@ -251,7 +251,9 @@ _GROUPS = {
             "'Y ~ TERMS'", "Y's mean depends on the terms, in each component. Repeatable.", multiple=True
         ),
         "membership": _value("TERMS", "The weights depend on the terms, by a multinomial logit."),
-        "lags": _value("P", "Each value depends on the P before it.", type=int),
+        "lags": _value(
+            "P|auto", "Each value depends on the P before it. Default: chosen, unless --family or one k is given."
+        ),
     },
     "Columns": {
         "columns": _value("A,B", "Use only these columns.", multiple=True),

@@ -129,10 +129,8 @@ class Fitting:
         spec, read, fitting = self.spec, self._unlagged, self
         if spec.task.family or not spec.chooses:
             return self
-        choosing = FormChoice(
-            spec, self.outline, read.columns, read.given, read.account, self.search, self._with_any_noise
-        )
-        chosen = choosing.choose(self._wanted_k()[0])
+        known = read.columns, read.given, read.account
+        chosen = FormChoice(spec, self.outline, *known, self.search, self._with_any_noise).choose(self._wanted_k()[0])
         if chosen.form != chosen.textbook:
             transform = chosen.form.transform or spec.reading.transform
             spec = replace(spec, lags=chosen.form.lags, reading=replace(spec.reading, transform=transform))
@@ -221,7 +219,8 @@ class Fitting:
             relabel = partial(Chunk.relabelled, order=order)
             sample = replace(sample, chunk=relabel(sample.chunk))
             estimate = replace(estimate, data=Mapped(self.data, relabel), sample=sample.chunk)
-        notices = fit_notices(best, start, sample, spec)
+        said = {notice.code for notice in self.notices}  # the need for lags says more than a mere drift does
+        notices = [notice for notice in fit_notices(best, start, sample, spec) if notice.code not in said]
         notices += checks.separation(best.model, estimate.data)
         notices += outlier_notices(best, estimate.data, sample.chunk, self.read, spec)
         report = separation(best, estimate.data) | summary.figures(best.model, sample.chunk) | report

@@ -81,8 +81,8 @@ class FormChoice:
             best = scout.best()
             winner = best if best.k < winner.k and best.standing < winner.standing - MARGIN else winner
         on_rows = {} if sample.whole else {"rows": rows.rows}
-        if winner.form.key != base.key:
-            report |= _gain(winner, scout.best(lambda form: form.key == base.key)) | on_rows
+        if scout.departs(winner.form):
+            report |= _gain(winner, scout.best(lambda form: not scout.departs(form))) | on_rows
         notices = [] if spec.chooses_lags or winner.form.lags else _needs_lags(scout, winner, on_rows)
         form = winner.form.key
         changed = {name: family for name, family in form.families if family != textbook.family(name)}
@@ -147,7 +147,7 @@ def _needs_lags(scout: Scout, winner: Trial, on_rows: dict[str, int]) -> list[No
         return []
     where = f" on a sample of {on_rows['rows']:,} rows" if on_rows else ""
     message = (
-        f"Each value depends on those before it in a way that the states do not capture, so forecasts will be poor."
+        "Each value depends on those before it in a way that the states do not capture, so forecasts will suffer."
         f" With --lags {best.form.lags}, BIC is better by {winner.bic - best.bic:,.0f}{where}."
     )
-    return [Notice("needs_lags", message)]
+    return [Notice("drift", message)]

@@ -103,7 +103,7 @@ def supports(columns: Sequence[Column], sample: Chunk, data: Dataset) -> dict[st
     found = {name: Support(COUNTS, "counts") for name in _counts_among(columns, sample)}
     if numeric:
         ranges = np.array(each_chunk(data, partial(_ranges, numeric)))
-        lows, highs, whole = np.fmin.reduce(ranges[:, 0]), np.fmax.reduce(ranges[:, 1]), ranges[:, 2].all(axis=0)
+        lows, highs, whole = np.fmin.reduce(ranges[:, 0]), np.fmax.reduce(ranges[:, 1]), ranges[:, 2].min(axis=0)
         for j, values in enumerate(sample.cells(numeric).values):
             seen = ~np.isnan(values)
             if seen.any():
@@ -157,7 +157,7 @@ def _counts_among(columns: Sequence[Column], sample: Chunk) -> list[str]:
             seen, top = ~np.isnan(codes), int(levels.max())
             tallies = np.bincount(levels[codes[seen].astype(np.intp)].astype(np.intp), sample.counts[seen], top + 1)
             if 3 <= top < 2.5 * len(levels) and (levels.min() == 0 or top > _LONGEST_SCALE) and tallies[1:].any():
-                by_top.setdefault(top, {})[column.name] = _unseen(tallies)
+                by_top.setdefault(top, {})[column.name] = _unseen(tallies.astype(float))
     return [
         name
         for items in by_top.values()

@@ -141,11 +141,15 @@ class Scout:
         rows = replace(rows, columns=names, values=rows.values[rows.slots(names)])
         return Local([rows.merged() if model.latent.unit == "sequence" else rows])
 
+    def departs(self, form: Form) -> bool:
+        """From the textbook, in more than the covariance and the families that the columns' supports call for."""
+        bells = self.base.named("gaussian")
+        return bool(form.logged or form.lags != self.base.lags or set(bells) != set(form.named("gaussian")))
+
     def _record(self, form: Form, best: Candidate) -> Trial:
         bic = best.model.n_parameters * self._log_n - 2 * (best.log_likelihood + self._recording(form))
-        base = self.base
-        new = [name for name, family in form.families if family != base.family(name) in BELLS]
-        departures = bool(new or form.logged) + (form.lags != base.lags) + (form.covariance != base.covariance)
+        departures = self.departs(replace(form, lags=self.base.lags)) + (form.lags != self.base.lags)
+        departures += form.covariance != self.base.covariance
         standing = round(bic + MARGIN * departures, 6) if best.sound and self._stable(form, best.model) else inf
         trial, known = Trial(form, best, bic, standing, Screen(best.model, self.rows(form))), (form, best.model.k)
         if known not in self.trials or standing < self.trials[known].standing:

@@ -76,7 +76,7 @@ class Screen:
 
     def correlations(self, log_n: float) -> dict[str, float]:
         """For each column of a joint block, the BIC that it gains from the others. It would lose that by leaving."""
-        found, sizes = {}, self.responsibilities.sum(axis=-1)
+        found, sizes = dict[str, float](), self.responsibilities.sum(axis=-1)
         for block in (each.base for each in self.model.blocks):
             if isinstance(block, Elliptical) and (d := len(block.columns)) > 1:
                 inflations = np.einsum("kjj,kjj->kj", block.matrices, block.whitening.precisions)

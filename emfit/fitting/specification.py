@@ -233,7 +233,7 @@ class Specification:
 
     @property
     def given_lags(self) -> int:
-        return self.lags if isinstance(self.lags, Integral) else 0  # type: ignore[return-value]
+        return self.lags if isinstance(self.lags, Integral) else 0
 
     @property
     def stepping(self) -> Stepping:

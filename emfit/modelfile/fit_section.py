@@ -21,6 +21,8 @@ def _checks(model: Model) -> dict[str, Check]:
     candidate: dict[str, Check] = {"covariance": _text}
     compared = dict.fromkeys(("k", "log_likelihood", "n_parameters", "bic"), _number)
     more = {**dict.fromkeys(("aic", "icl", "sabic", "smallest"), _number), "entropy": _number_or_null}
+    chosen = dict.fromkeys(("families", "support"), _texts_by_name) | {"logs": _list(_text), "gain": _number}
+    chosen |= dict.fromkeys(("lags", "against_k", "rows"), _whole)
     return {
         **dict.fromkeys(("log_likelihood", "n_observations", "aic", "bic", "sabic", "smallest"), _number),
         **dict.fromkeys(("n_parameters", "iterations", "seed"), _whole),
@@ -30,6 +32,7 @@ def _checks(model: Model) -> dict[str, Check]:
         "converged": lambda value: isinstance(value, bool),
         "criterion": lambda value: value in ("aic", "bic", "icl", "sabic"),
         **dict.fromkeys(("options", "textbook"), _list(_text)),
+        "chosen": lambda value: _record({}, chosen)(value) and ("gain" in value) == ("against_k" in value),
         "entropy": _number_or_null,
         "search": _record({"starts": _whole, "agreeing": _whole}),
         "selection": _list(_record(compared | {"k": _whole}, candidate | more)),
@@ -55,6 +58,10 @@ def _whole(value: Any) -> bool:
 
 def _text(value: Any) -> bool:
     return isinstance(value, str)
+
+
+def _texts_by_name(value: Any) -> bool:
+    return isinstance(value, dict) and all(map(_text, value.values()))
 
 
 def _list(item: Check, length: int | None = None) -> Check:

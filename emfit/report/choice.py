@@ -1,5 +1,6 @@
 """How the model was chosen."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,11 +11,20 @@ _LEADING = 10
 _CLOSE = 2.0  # a difference in a criterion that is weak evidence
 _NAMED = 6  # collapsed candidates
 _EXTRAS = {"entropy": "entropy", "smallest": "smallest", "sabic": "SABIC"}
+_SUPPORTS = {
+    "counts": "Small counts have a count family",
+    "zeros": "Amounts with many zeros have a zi- family",
+}
+_LISTED = 6  # columns
 
 
 def choice_tables(report: Mapping[str, Any]) -> Iterator[TextTable]:
     if report.get("selection"):
         yield _candidates(report["selection"], report.get("criterion", "bic"), report.get("collapsed", ()))
+    if lines := [*_form_lines(report.get("chosen", {}))]:
+        ways = {"options": "To ask for this model", "textbook": "For the textbook model"}
+        lines += [f"{words}: {shlex.join(report[key])}" for key, words in ways.items() if report.get(key)]
+        yield TextTable("Chosen from the data", notes=lines)
     if report.get("lrt"):
         yield TextTable(
             "Bootstrap likelihood-ratio test",
@@ -25,6 +35,30 @@ def choice_tables(report: Mapping[str, Any]) -> Iterator[TextTable]:
             ],
             ["A small p-value is evidence for the larger k."],
         )
+
+
+def _form_lines(chosen: Mapping[str, Any]) -> Iterator[str]:
+    families, support, lags = chosen.get("families", {}), chosen.get("support", {}), chosen.get("lags")
+
+    def listed(columns: Sequence[str]) -> str:
+        return ", ".join(columns[:_LISTED]) + f" and {len(columns) - _LISTED:,} more" * (len(columns) > _LISTED)
+
+    def by_family(columns: Sequence[str]) -> list[str]:
+        names = dict.fromkeys(families[column] for column in columns)
+        return [f"{name} for {listed([each for each in columns if families[each] == name])}" for name in names]
+
+    for reason, words in _SUPPORTS.items():
+        if columns := [column for column in families if support.get(column) == reason]:
+            yield f"{words}, so that no draw is impossible: {'; '.join(by_family(columns))}."
+    changes = by_family([column for column in families if column not in support])
+    changes += [f"the log of {listed(chosen['logs'])}"] if chosen.get("logs") else []
+    changes += [f"{lags} lag{'s' * (lags > 1)}"] if lags else []
+    if changes and "gain" in chosen:
+        rival = f"the best fit found without (k = {chosen['against_k']})"
+        sample = f", on a sample of {chosen['rows']:,} rows" if "rows" in chosen else ""
+        yield f"With {'; '.join(changes)}: BIC is better by {chosen['gain']:,.0f} than for {rival}{sample}."
+    elif changes:
+        yield f"With {'; '.join(changes)}: every fit found without had a collapsed component."
 
 
 def _name(candidate: Mapping[str, Any]) -> str:

@@ -112,7 +112,7 @@ def test_weights_that_are_shares_give_the_same_fit_and_a_warning(faithful):
 
 def test_a_random_walk_has_no_regimes_but_its_changes_are_fine():
     walk = np.random.default_rng(0).standard_normal(500).cumsum()
-    assert "--transform" in said(emfit.hmm(walk, 3), "drift")
+    assert "--lags 1" in said(emfit.hmm(walk, 3), "drift")
     assert not said(emfit.hmm(walk, 2, transform="diff"), "drift")
 
 
