@@ -26,6 +26,7 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon"
 # The options that settle a question about one file's form. The others say what the data means.
 _OF_FORM = ("sheet", "layout", "separator", "decimal", "encoding", "header", "first_row", "date_order", "wide")
 _LISTS = ("na", "not_na", "limits", "transform")
+_NOTED = ("exclude", "skipped")  # what a model remembers of its data, beside the options
 _OF_VERSION_2 = ("not_na", "every", "track", "limits", "event", "first_row", "wide")
 
 
@@ -120,9 +121,8 @@ class Reading:
 
     def attempts(self) -> list["Reading"]:
         """The ways to open a file, with ever less of the usual form. Cells are read under these options alone."""
-        form = [pair for pair in self.usual.items() if pair[0] not in ("date_order", "encoding", "exclude")]
+        form = [pair for pair in self.usual.items() if pair[0] not in ("date_order", "encoding", *_NOTED)]
         parts = [dict(part) for size in range(len(form), -1, -1) for part in combinations(form, size)]
-        parts.sort(key=lambda part: "first_row" in part)  # rows that are valid are never skipped unasked
         return [replace(self, **part) for part in parts]
 
     def remembered(self) -> dict[str, Any]:
@@ -134,13 +134,13 @@ class Reading:
     def over(self, remembered: Mapping[str, Any]) -> "Reading":
         """These options, with a model's remembered ones filling the gaps. An empty option means none."""
         mine = {each.name: getattr(self, each.name) for each in fields(Reading)}
-        kept = {option: remembered[option] for option in (*mine, "exclude") if remembered.get(option) is not None}
+        kept = {option: remembered[option] for option in (*mine, *_NOTED) if remembered.get(option) is not None}
         for option, value in kept.items():
             listed = option in (*_LISTS, "exclude") and not (option == "transform" and isinstance(value, str))
             words = value if listed else [value]
             if not isinstance(words, list | tuple) or not all(type(word) in (str, int) for word in words):
                 raise EmfitError(f"The model's input.{option} must be {'a list of ' * listed}text.")
-        usual = {option: kept.pop(option) for option in (*_OF_FORM, "exclude") if option in kept}
+        usual = {option: kept.pop(option) for option in (*_OF_FORM, *_NOTED) if option in kept}
         try:
             Reading(**kept, **{option: value for option, value in usual.items() if option in mine})
         except (UsageError, TypeError, AttributeError) as error:

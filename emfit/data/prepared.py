@@ -299,7 +299,7 @@ def _finish(stage: Stage, tables: list[Table], budget: Budget, new_store: Callab
         given=given,
         censored=censored,
         stands_still=arrangement.stands_still,
-        input=remembered,
+        input=remembered | ({"skipped": tables[0].above} if reading.first_row else {}),
     )
     return Prepared(
         columns=tuple(one.column for one in choice.modelled),

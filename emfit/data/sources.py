@@ -97,12 +97,20 @@ def _table(source: Source, name: str, request: Request, reading: Reading, stack:
     file = _file(source, reading, stack) if isinstance(source, str | os.PathLike) else None
     if file:
         file.usual_encoding = reading.usual.get("encoding")
-    attempts, tables = reading.attempts(), []
+    attempts, tables, unlike = reading.attempts(), [], []
     for attempt in attempts if len(attempts) > 1 else ():
         with suppress(EmfitError):
-            tables.append(_opened(source, file, name, request, attempt))
-            if _suits(tables[-1], request, attempt):
-                return tables[-1]
+            table = _opened(source, file, name, request, attempt)
+            if attempt.first_row != reading.first_row and table.above != reading.usual.get("skipped"):
+                unlike.append((table, attempt))  # rows that may be data are skipped only as a last resort
+                continue
+            tables.append(table)
+            if _suits(table, request, attempt):
+                return table
+    for table, attempt in unlike:
+        with suppress(EmfitError):
+            if _suits(table, request, attempt):
+                return table
     return tables[0] if tables else _opened(source, file, name, request, reading)
 
 

@@ -67,6 +67,14 @@ def test_the_first_row_can_be_given(read, refusal):
     assert "Check --first-row" in refusal(BODY, first_row=9)
 
 
+@pytest.mark.parametrize(("text", "rows"), [("1,1\n", 6), ("", 6), ("2.5,60\n", 7), ("1/s,1\n", 6)])
+def test_a_model_skips_the_line_that_it_was_told_to_and_no_data(tmp_path, text, rows):
+    (tmp_path / "own.csv").write_text("length,wait\n1,1\n" + BODY)
+    (tmp_path / "new.csv").write_text("length,wait\n" + text + BODY)
+    fit = emfit.load(emfit.gmm(tmp_path / "own.csv", 1, first_row=3).to_dict())
+    assert len(fit.predict(tmp_path / "new.csv")) == rows
+
+
 @pytest.mark.parametrize("form", ["General", "0%"])
 def test_a_merged_cell_belongs_to_each_of_its_rows(read, form):
     book = openpyxl.Workbook()

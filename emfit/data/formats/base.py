@@ -96,6 +96,7 @@ class Table:
     notes: tuple[str, ...] = ()  # what was guessed about its form
     aside: Mapping[str, str] = field(default_factory=dict)  # columns that the file says are no measurements, and why
     nominal: frozenset[str] = frozenset()  # columns that it says are categories, even if they are written as numbers
+    above: int = 0  # a checksum of the line above its first row, by which a model knows what --first-row skipped
     panel: Panel | None = None
     has_coordinates: bool = False  # each row is an interval of a genome, in the columns chrom, start and end
 

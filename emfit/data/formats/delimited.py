@@ -167,7 +167,14 @@ def delimited(file: File, dialect: Dialect) -> Table:
     reader = _Reader(file, dialect.separator, dialect.padded, heading.first_line, names, needed, heading.shape)
     nameless = frozenset(name for name, given in zip(names, header, strict=True) if not given)
     notes = (f"Skipped {heading.titles} line{'s' * (heading.titles > 1)} above the table in {file.name}.",)
-    return Table(file.name, names, reader.blocks, nameless, notes=heading.notes + (notes if heading.titles else ()))
+    return Table(
+        file.name,
+        names,
+        reader.blocks,
+        nameless,
+        notes=heading.notes + (notes if heading.titles else ()),
+        above=heading.above,
+    )
 
 
 def _check_header_fits(file: File, heading: Heading, names: int, needed: int) -> None:

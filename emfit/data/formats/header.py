@@ -1,6 +1,7 @@
 """Where, among titles and notes, a table's header and first row are."""
 
 import re
+import zlib
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -73,6 +74,7 @@ class Heading:
     body: list[Row]  # the first rows of data
     first_line: int  # of the data
     titles: int  # lines of text above the table
+    above: int  # see Table
     header_line: int = 0
     notes: tuple[str, ...] = ()
 
@@ -115,7 +117,9 @@ def find_heading(source: str, rows: list[Row], reading: Reading) -> Heading:
             header, first = _among_comments(rows, first, shape)
     if header is None or header_line == 0 or header.line >= (first_line or header.line + 1):
         body = [row for row in kept if row.line >= (first_line or first.line)]
-        return Heading(shape, None, body, first_line or first.line, len(kept) - len(body))
+        return Heading(
+            shape, None, body, first_line or first.line, len(kept) - len(body), _checksum_above(rows, first_line or 0)
+        )
     below = [row for row in rows if row.line > header.line and row.filled]
     between = [row for row in below if row.line < first_line] if first_line else _annotations(below, shape)
     first_line = first_line or max(row.last_line for row in (header, *between)) + 1
@@ -124,7 +128,14 @@ def find_heading(source: str, rows: list[Row], reading: Reading) -> Heading:
     if 2 * sum(map(is_number, header.cells)) >= header.filled:
         notes += (f"Took the numbers on line {header.line} of {source} for names. If they are data, give --header 0.",)
     body, titles = [row for row in kept if row.line >= first_line], sum(row.line < header.line for row in kept)
-    return Heading(shape, _names(header, between), body, first_line, titles, header.line, notes)
+    return Heading(
+        shape, _names(header, between), body, first_line, titles, _checksum_above(rows, first_line), header.line, notes
+    )
+
+
+def _checksum_above(rows: list[Row], line: int) -> int:
+    cells = next((row.cells for row in reversed(rows) if row.line < line and row.filled), [])
+    return zlib.crc32("\t".join(cells).encode())
 
 
 def _annotations(below: list[Row], shape: Shape) -> list[Row]:

@@ -53,7 +53,17 @@ def lengthened(table: Table, reading: Reading) -> Table:
     note = f"Each row of {table.name} is a sequence of {len(steps)} steps, whose values are called {COLUMN}."
     nominal = frozenset([COLUMN] if table.nominal >= set(steps) else [])
     names, notes = [*kept.values(), COLUMN], (note, *table.notes)
-    return Table(table.name, names, blocks, is_text=False, notes=notes, aside=aside, nominal=nominal, panel=panel)
+    return Table(
+        table.name,
+        names,
+        blocks,
+        is_text=False,
+        notes=notes,
+        aside=aside,
+        nominal=nominal,
+        panel=panel,
+        above=table.above,
+    )
 
 
 def _stacked(columns: list[Array]) -> Array:

@@ -4,6 +4,7 @@ A line may be any length, so they are cut between symbols and not between lines.
 """
 
 import re
+import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -213,11 +214,9 @@ def sequence_lines(file: File, lines: list[str], reading: Reading, separator: st
     separator = separator or symbol_separator(lines, reading)
     wrapping = {"[": "[]'\"", '"': '"'}.get(lines[0][0], "")  # as Python and spreadsheets write lists
     table = _lines(file, separator, title + 1, wrapping)
-    return (
-        replace(table, notes=(f"Skipped the title on line {title} of {file.name}.",))
-        if title and not reading.first_row
-        else table
-    )
+    if reading.first_row:
+        return replace(table, above=zlib.crc32("".join(head_lines(file, title)[:title][-1:]).encode()))
+    return replace(table, notes=(f"Skipped the title on line {title} of {file.name}.",)) if title else table
 
 
 def text_table(file: File, request: Request, reading: Reading) -> Table:

@@ -60,7 +60,7 @@ def workbook(file: File, reading: Reading) -> Table:
     note = f"Took sheet {quoted(sheet.name)} of {file.name}; --sheet chooses another: {', '.join(map(quoted, others))}."
     notes = (note,) if others and reading.sheet is None else ()
     blocks = cell_blocks(f"{source}, row", names, rows, reading)
-    return Table(file.name, names, blocks, nameless, notes=heading.notes + notes)
+    return Table(file.name, names, blocks, nameless, notes=heading.notes + notes, above=heading.above)
 
 
 def _shows(cell: object) -> bool:
