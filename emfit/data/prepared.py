@@ -156,7 +156,11 @@ class Prepared:
         return block.place(row)
 
     def cell(self, position: int, column: str) -> str:
-        """As typed."""
+        """As typed; or a track's step or turn, which nobody typed."""
+        if self.track and column in TRACK_COLUMNS:
+            for chunk in self.chunks:
+                if 0 <= position - chunk.offset < chunk.rows:
+                    return f"{chunk.by_row(chunk.cells((column,)).values)[0, position - chunk.offset]:.6g}"
         block, row = self._origin.find(self._placement.row(position))
         return block.cell(row, self.spelled.get(column) or self._origin.tables[0].find(column))
 

@@ -319,7 +319,8 @@ def _apply_options(choice: ColumnChoice, table: Table, request: Request, reading
     options = reading.of_numbers
     for flag, option in options.items():
         unused = option.named.keys() - {option.key(one.column.name) for one in numeric.values()}
-        if unused and not request.keep_rows:
+        # A model may have left out a column that it remembers an option for.
+        if unused and not (request.keep_rows and any(map(option.key, (*table.names, *TRACK_COLUMNS)))):
             raise EmfitError(f"{flag} names {quoted(min(unused))}, which is not among the modelled columns of numbers.")
         if option.others and not numeric:
             raise EmfitError(f"{flag} applies to numbers, and no column used from {table.name} is.")

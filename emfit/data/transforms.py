@@ -155,8 +155,9 @@ def steps_and_turns(now: Floats, before: Floats, earlier: Floats, latitude: int 
 
     A move of no length has no direction, so the turns into and out of it are missing.
     """
-    ahead, behind = (_move(before, end, latitude) for end in (now, earlier))
-    turning = -ahead * behind.conj()
+    with np.errstate(over="ignore", invalid="ignore"):  # vast values are refused later, with their line
+        ahead, behind = (_move(before, end, latitude) for end in (now, earlier))
+        turning = -ahead * behind.conj()
     return np.array([abs(ahead), np.where(turning == 0, np.nan, np.angle(turning + 0j))])
 
 

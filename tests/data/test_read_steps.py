@@ -104,6 +104,7 @@ def test_positions_become_steps_and_turns(read, small_blocks):
     result = read(table(who=np.arange(40) // 30, e=path.real, n=path.imag, z=X[:40]), "hmm", id="who", track="e,n")
     steps[[0, 30]], turns[[0, 1, 20, 21, 30, 31]] = np.nan, np.nan
     assert [column.name for column in result.prepared.columns] == ["step", "turn"]
+    assert result.prepared.cell(20, "step") == "0"
     assert np.array([result.columns["step"], result.columns["turn"]], float) == approx(
         np.array([steps, turns]), nan_ok=True
     )
