@@ -29,20 +29,21 @@ def _weights(model: Model, chunk: Chunk) -> Floats:
 
 def classification(model: Model, chunks: Sequence[Chunk]) -> dict[str, Any]:
     """Each row, or group of rows, is assigned to its likeliest component."""
-    k, sums, doubt = model.k, 0.0, 0.0
+    k, doubt = model.k, 0.0
+    sums = np.zeros((k + bool(model.latent.noise),) * 2)
     for chunk, posteriors in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
         weights = _weights(model, chunk)
         if model.latent.unit == "group":
             posteriors, weights = posteriors[:, chunk.starts], np.maximum.reduceat(weights, chunk.starts)
         posteriors, weights = posteriors[:, weights > 0], weights[weights > 0]
         owners = posteriors.argmax(axis=0)
-        sums = sums + np.array([np.bincount(owners, row * weights, len(posteriors)) for row in posteriors]).T
+        sums += np.array([np.bincount(owners, row * weights, len(posteriors)) for row in posteriors]).T
         doubt += special.entr(posteriors).sum(axis=0) @ weights
-    assigned = np.sum(sums, axis=1)
+    assigned = sums.sum(axis=1)
     return {
         "entropy": 1 - doubt / (assigned.sum() * np.log(len(assigned))) if k > 1 else np.nan,
         "assigned": assigned[:k].round(6),
-        "classification": ratio(np.asarray(sums), assigned[:, None], np.nan)[:k, :k],
+        "classification": ratio(sums, assigned[:, None], np.nan)[:k, :k],
     }
 
 

@@ -12,12 +12,14 @@ import numpy as np
 from scipy import special
 
 from emfit.arrays import Bools, Floats, Ints, softmax
-from emfit.model.cells import censoring
-from emfit.model.chunks import Chunk, join
+from emfit.inference import replicates
+from emfit.inference.estimate import Estimate
+from emfit.model.chunks import Chunk, Local, join
 from emfit.model.families.base.family import Family
 from emfit.model.latent.markov import Markov
 from emfit.model.latent.mixture import Independent
 from emfit.model.model import Model
+from emfit.search.race import Candidate
 
 FURTHEST = 7.0  # in standard deviations; further out, a cumulative probability is lost in rounding
 _MOST_ROWS = 20_000
@@ -64,13 +66,12 @@ class Variable:
     @property
     def has_zeros(self) -> bool:
         """Whether it has a point mass at 0 beside a density."""
-        return "zeros" in self.block.declared() and not self.discrete
+        return self.block.has_atoms and not self.discrete
 
     def sides(self, chunk: Chunk) -> Ints:
         """For each entry: -1 if the value lies below the one recorded, 1 if above it, and 0 if it is exact."""
-        if censoring(self.name) not in chunk.columns:
-            return np.zeros(chunk.entries, np.int64)
-        return np.nan_to_num(chunk.cells((censoring(self.name),)).values[0]).astype(np.int64)
+        sides = self.block.cells(chunk).sides
+        return np.zeros(chunk.entries, np.int64) if sides is None else sides[self.index].astype(np.int64)
 
     def apart(self, chunk: Chunk) -> Bools:
         """The entries that no density describes: limits, and zeros at a point mass."""
@@ -224,18 +225,15 @@ def stay_tests(model: Model, chain: Markov, chunk: Chunk) -> list[dict[str, Any]
     """Whether each state's stays in these rows last as the model says.
 
     Decoding misses short stays and sequences cut long ones, so the yardstick is data drawn from the model, with the
-    same sequences and gaps, and decoded in the same way.
+    same sequences, gaps and limits, and decoded in the same way.
     """
-    rng, rows = (
-        np.random.default_rng(0),
-        chunk.window(0, min(chunk.rows, _MOST_LAGGED_STEPS) if model.lags else chunk.rows),
-    )
+    rows = chunk.window(0, min(chunk.rows, _MOST_LAGGED_STEPS) if model.lags else chunk.rows)
     copies = join([rows] * max(2, min(_SIMULATED_STEPS, _MOST_CELLS // len(rows.columns)) // rows.rows))
-    values = model.simulate(copies, chain.draw(copies, rng)[0], rng)
-    simulated = replace(copies, values=np.where(np.isnan(copies.values) | np.isinf(values), np.nan, values))
+    estimate = Estimate(Candidate(model), Local([copies]), rows, copies.rows)
+    ((simulated,),) = replicates.simulated(estimate, model, (0,)).collect(list)
     found = []
     for state, (seen, expected) in enumerate(zip(*(_stays(model, chain, c) for c in (rows, simulated)), strict=True)):
-        figures = {"state": state, "stays": len(seen)}
+        figures: dict[str, float] = {"state": state, "stays": len(seen)}
         for prefix, lengths in (("", seen), ("expected_", expected)):
             figures[f"{prefix}mean"] = lengths.mean() if len(lengths) else np.nan
             figures[f"{prefix}sd"] = lengths.std(ddof=1) if len(lengths) > 1 else np.nan

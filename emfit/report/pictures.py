@@ -8,8 +8,9 @@ from functools import partial
 import numpy as np
 from rich.text import Text
 
-from emfit.arrays import Bools, Floats, Ints, ratio
+from emfit.arrays import TINY, Bools, Floats, Ints, ratio
 from emfit.model.chunks import Chunk, Dataset
+from emfit.model.families.base.family import Family
 from emfit.model.model import Model
 from emfit.report.terminal import Screen
 from emfit.report.text import amount
@@ -19,6 +20,7 @@ _COLOURS = ("bright_blue", "yellow", "magenta", "cyan", "green", "red")
 _HEIGHT = 10
 _WIDEST = 100
 _PIECES = 4096  # of a chunk, in which states are summed before the number of steps is known
+_LOPSIDED = 30  # a ratio of the 99th percentile to the median
 _TAIL = 0.005  # the share at each end that may be left off a histogram
 
 
@@ -112,46 +114,64 @@ def _usual_step(values: Floats, counts: Floats) -> float:
     return float(np.sort(np.diff(common))[(len(common) - 1) // 4])
 
 
+def needs_log_axis(family: Family, values: Floats) -> bool:
+    """Whether these are amounts that must be positive, of which most would otherwise share one bar."""
+    positive = getattr(family.base, "ends", None) == (0.0, np.inf) and len(values) and values.min() > 0
+    return bool(positive and np.quantile(values, 0.99) > _LOPSIDED * np.median(values))
+
+
 def _histogram(model: Model, sample: Chunk, screen: Screen) -> Text | None:
-    values = sample.cells(model.columns).values[0]
-    known = ~np.isnan(values) & (sample.counts > 0)
-    levels, level_of_row = np.unique(values[known], return_inverse=True)
+    family, cells = model.blocks[0], sample.cells(model.columns)
+    if any(np.ptp(cells.values[0, rows]) for *_, rows in cells.limits):
+        return None  # under limits that vary, the exact values do not follow the density
+    values, total = cells.measured.values[0], sample.counts[~np.isnan(cells.values[0])].sum()
+    zeros = (values == 0) & family.has_atoms & (not family.base.discrete)
+    known = ~np.isnan(values) & ~zeros & (sample.counts > 0)
+    values, centres = values[known], np.nan_to_num(np.asarray(family.centres)[:, 0])
+    if logarithmic := needs_log_axis(family, values):
+        values, centres = np.log10(values), np.log10(np.maximum(centres, TINY))
+    levels, level_of_row = np.unique(values, return_inverse=True)
     counts = np.bincount(level_of_row, sample.counts[known]).astype(float)
-    shown = _bulk(model, levels, counts)
-    if shown.sum() < 2:
+    if len(levels) < 2 or (shown := _bulk(centres, levels, counts)).sum() < 2:
         return None
     bins = _Bars.over(levels[shown], counts[shown], min(screen.width, _WIDEST))
-    bars = np.repeat(np.bincount(bins.of(levels[shown]), counts[shown] / counts.sum(), bins.count), bins.stretch)
-    curves = _curves(model, bins, levels[shown][[0, -1]])
+    bars = np.repeat(np.bincount(bins.of(levels[shown]), counts[shown] / total, bins.count), bins.stretch)
+    curves = _curves(model, bins, levels[shown][[0, -1]], centres, logarithmic)
     top = min(max(bars.max(), curves.max()), 1.5 * bars.max())
     lines = _canvas(bars / top, np.minimum(curves / top, 1), _shades(screen)[1])
     step = 1 if model.blocks[0].base.discrete else 0
     axis = _axis(bins.low, bins.low + bins.count * bins.width, len(bars), step, 0)
     key = f"{_shades(screen)[1]} is the data, and each {model.latent.noun} is drawn with its number."
     key += " Letters go on from 9." * (model.k > 10) + " The farthest values are off the scale." * (not shown.all())
-    title = Text(screen.legible(f"Histogram of {model.columns[0]}"), "bold")
+    if (apart := 1 - counts.sum() / total) > 1e-9:
+        key += f" Zeros and limits, {apart:.1%} of the rows, are left out."
+    name = f"log10({model.columns[0]})" if logarithmic else model.columns[0]
+    title = Text(screen.legible(f"Histogram of {name}"), "bold")
     return Text("\n").join([title, *lines, *axis, Text(key, "dim")])
 
 
-def _bulk(model: Model, levels: Floats, counts: Floats) -> Bools:
+def _bulk(centres: Floats, levels: Floats, counts: Floats) -> Bools:
     """The values to draw: all but a few strays that would squeeze the rest."""
     ends = levels[np.searchsorted(counts.cumsum() / counts.sum(), [_TAIL, 1 - _TAIL])]
-    marks = np.append(ends, np.clip(np.nan_to_num(np.asarray(model.blocks[0].centres)), levels[0], levels[-1]))
+    marks = np.append(ends, np.clip(centres, levels[0], levels[-1]))
     margin = np.ptp(marks) / 2
     return np.asarray((levels >= marks.min() - margin) & (levels <= marks.max() + margin))
 
 
-def _curves(model: Model, bins: _Bars, ends: Floats) -> Floats:
+def _curves(model: Model, bins: _Bars, ends: Floats, centres: Floats, logarithmic: bool) -> Floats:
     """(k, characters): the share of all rows that each component expects in a bin there."""
     fine, characters = 4, bins.count * bins.stretch
     grid = bins.low + (np.arange(characters * fine) + 0.5) * bins.width / (bins.stretch * fine)
     grid = np.clip(np.round(grid) if model.blocks[0].base.discrete else grid, *ends)  # within the family's support
-    densities = np.exp(np.minimum(model.log_density(Chunk(model.columns, grid[None]))[: model.k], 700))
+    x, stretch = (10**grid, np.log(10) * 10**grid) if logarithmic else (grid, 1.0)
+    densities = stretch * np.exp(np.minimum(model.log_density(Chunk(model.columns, x[None]))[: model.k], 500))
     shares = model.latent.shares[: model.k, None]
     curves = shares * densities.reshape(model.k, characters, fine).mean(axis=-1) * bins.width
-    # A component narrower than the grid falls between its points, or stands on one.
-    for component in np.flatnonzero(abs(ratio(curves.sum(axis=1), shares[:, 0] * bins.stretch, 1) - 1) > 0.9):
-        centre = np.clip(np.asarray(model.blocks[0].centres)[component, 0], *ends)
+    # A component narrower than the grid falls between its points, or stands on one. Or it may be all zeros or limits.
+    drawn, family = ratio(curves.sum(axis=1), shares[:, 0] * bins.stretch, 1), model.blocks[0]
+    due = (abs(centres - np.clip(centres, *ends)) < bins.width) & (family.base.discrete or not family.has_atoms)
+    for component in np.flatnonzero((drawn > 1.9) | (due & (drawn < 0.1))):
+        centre = np.clip(centres[component], *ends)
         curves[component] = shares[component] * (np.arange(characters) // bins.stretch == bins.of(centre))
     return np.asarray(curves)
 

@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from emfit.arrays import Floats, Ints, ratio
+from emfit.arrays import Floats, Ints
 from emfit.fitting.summary import cutoffs
 from emfit.inference.diagnostics import Contrast
+from emfit.inference.replicates import Limits
 from emfit.inference.residuals import Variable, noise_below, variables_of
 from emfit.model.families.base.elliptical import Elliptical
 from emfit.model.latent.base import NOISE
@@ -72,14 +73,9 @@ def expected_rows(digest: Digest, variable: Variable, edges: Floats) -> Floats:
     """(k + 1, bins): the exact values that each component, and last any noise, expects between the edges."""
     below = shares_below(digest, variable, np.maximum(edges, 0) if variable.has_zeros else edges)
     expected = np.diff(below) * digest.bins[variable].total
-    values, sides = variable.values(digest.sample.rows), variable.sides(digest.sample.rows)
-    for side in -1, 1:
-        # A row that a limit cut short stands for all that had this limit, and none of those can be seen beyond it.
-        if len(limits := values[(sides == side) & ~np.isnan(values)]):
-            beyond = side * (edges[:-1, None] / 2 + edges[1:, None] / 2 - limits) > 0
-            at_most = np.interp(limits, edges, below.sum(axis=0))
-            had_it = ratio(np.ones(len(limits)), at_most if side < 0 else 1 - at_most) / np.isfinite(values).sum()
-            expected *= np.maximum(1 - beyond @ had_it, 0)
+    for _, side, rows in digest.sample.rows.cells((variable.name,)).limits:
+        spread = Limits.of(digest.sample.rows, variable.name, side, rows)  # a value is seen only short of its limit
+        expected *= np.exp(-spread.hazards[np.searchsorted(spread.levels, side * (edges[:-1] + edges[1:]) / 2)])
     return np.asarray(expected)
 
 

@@ -150,9 +150,9 @@ def fitted_lines(digest: Digest) -> Section:
     plots = [
         Plot(
             f"{short(variable.name, 18)} against {short(covariate.name, 18)}{some}",
-            partial(_lines, digest, variable, covariate, *rest),
+            partial(_lines, digest, variable, covariate, curves, rows),
         )
-        for _, variable, covariate, *rest in shown
+        for _, variable, covariate, curves, rows in shown
     ]
     caption = (
         f"Each line is one {noun}'s mean, over the range of its rows. Points are rows, in the colour of their {noun}."

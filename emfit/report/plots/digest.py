@@ -16,10 +16,10 @@ from emfit.model.chunks import Chunk
 from emfit.model.families.base import rounding
 from emfit.model.model import Model
 from emfit.modelfile.fitted import Fitted
+from emfit.report.pictures import needs_log_axis
 
 _MOST_NUMERIC, _MOST_SYMBOLIC, _MOST_SERIES = 6, 24, 3  # columns
 _MOST_BINS = 90
-_LOPSIDED = 30  # a ratio of the 99th percentile to the median past which positive amounts get a log axis
 _MOST_END_TO_END = 12  # sequences
 _MOST_BUCKETS = 600
 _MOST_POINTS = 2000  # of a series, that are all drawn
@@ -67,8 +67,7 @@ def _empty_bins(variable: Variable, chunks: Sequence[Chunk], sample: Chunk) -> B
     values = variable.values(sample)[_exact(variable, sample)]
     values = np.append(values, np.setdiff1d(extent, values))
     wanted = _MOST_BINS // 2 if variable.discrete else int(np.clip(1.7 * np.sqrt(len(values)), 8, _MOST_BINS))
-    positive = getattr(variable.block.base, "ends", None) == (0.0, np.inf) and values.min() > 0
-    if positive and np.quantile(values, 0.99) > _LOPSIDED * np.median(values):
+    if needs_log_axis(variable.block, values):
         return Bins(np.geomspace(values.min() * 0.999, values.max() * 1.001, wanted + 1), extent, logarithmic=True)
     values = without_wild(values)
     low, span = values.min(), np.ptp(values)

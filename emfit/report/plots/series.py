@@ -69,7 +69,7 @@ def _series(digest: Digest, stretches: Stretches, heights: dict[_Panel, float], 
     for axes, (variable, original) in zip(panels, heights, strict=False):
         _values(axes, digest, stretches, variable, original)
     for axes, sums in zip(panels[-2:], (stretches.path, stretches.probabilities), strict=True):
-        _stack(axes, stretches.edges - 0.5, sums)
+        _stack(axes, stretches.edges.astype(float) - 0.5, sums)
     panels[-2].set(ylabel="Path", yticks=[])
     panels[-1].set(ylabel="Probability", yticks=[0, 0.5, 1], xlim=(rows.start - 0.5, rows.stop - 0.5))
     _steps(panels[-1], digest, rows)
