@@ -42,6 +42,7 @@ def test_a_fitting_command_offers_exactly_the_options_that_apply(name):
     offered = {param.name for param in cli.get_command(click.Context(cli), name).params}
     offered -= {"files", "output", "format", "json", "quiet", "verbose"}
     known = {each.name for each in (*fields(Specification), *fields(Reading))} - {"task", "reading", "accelerate"}
+    known.remove("as_typed")
     assert offered == (known | {"no_accelerate"}) - set(TASKS[name].refuses)
 
 
