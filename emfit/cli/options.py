@@ -244,6 +244,7 @@ _GROUPS = {
         "covariance": _value(
             "NAME", "full, tied, diag, spherical, mclust's EII to VVV, or auto for all 14. By default, one is chosen."
         ),
+        "order-by": _value("NAME", "Number the components by ascending mean, sd or size."),
         "noise": _flag("Add a uniform component for outliers."),
     },
     "Covariates": {

@@ -212,7 +212,8 @@ class Fitting:
         self, best: Candidate, report: dict[str, Any], start: Model | None = None, order: Ints | None = None
     ) -> Result:
         """The winning run in its final order, with its report and warnings. `start` is given if there was only one."""
-        spec, order = self.spec, summary.natural_order(best.model, best.sizes) if order is None else order
+        spec = self.spec
+        order = summary.order_of(best.model, best.sizes, spec.order_by) if order is None or spec.order_by else order
         best, start = best.components(order), start and start.components(order)
         estimate, sample = self._estimate(best), self.sample
         if self.read.label_names:

@@ -88,6 +88,7 @@ class Specification:
     task: Task
     k: range | None = None
     criterion: str | None = None
+    order_by: str | None = None
     covariance: str | None = None
     family: tuple[str, ...] = ()  # NAME or COL[,COL]=NAME; the name auto leaves the choice open
     columns: tuple[str, ...] = ()
@@ -148,6 +149,8 @@ class Specification:
                 check_whole(f"--{name.replace('_', '-')}", value, least)
         if not (isinstance(self.tol, Real) and isfinite(self.tol) and self.tol >= 0):
             raise UsageError(f"--tol must be a number from 0 up, not {self.tol!r}.")
+        if self.order_by not in (None, "mean", "sd", "size"):
+            raise UsageError(f"--order-by must be mean, sd or size, not {self.order_by!r}.")
         if self.criterion not in (None, *CRITERIA):
             raise UsageError(f"There is no criterion {self.criterion!r}. {suggestion(str(self.criterion), CRITERIA)}")
         for wrong, message in self._conflicts():
@@ -204,6 +207,11 @@ class Specification:
             (
                 self.explain and (self.switching or self.dwell),
                 f"--explain shows plain transitions. Drop it, or {''.join(given)}.",
+            ),
+            (
+                self.order_by
+                and (self.left_to_right or (isinstance(self.init, Fitted) and self.init.model.latent.ordered)),
+                "A left-to-right chain numbers its states by time. Drop --order-by.",
             ),
             (self.left_to_right and self.labels, "--left-to-right numbers the states by time. Drop it, or --labels."),
             (

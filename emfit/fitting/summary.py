@@ -21,12 +21,26 @@ def families(spec: Specification, model: Model) -> list[str]:
     return [f"Family {family}: {', '.join(group)}." for family, group in columns.items()]
 
 
-def natural_order(model: Model, sizes: Floats) -> Ints:
-    """By the first column's mean; if it has none, the largest first."""
+def order_of(model: Model, sizes: Floats, by: str | None) -> Ints:
+    """By default that of the first column's mean; if it has none, the largest first."""
     if model.latent.ordered:
         return np.arange(model.k)
-    centres = model.blocks[0].centres
-    return np.argsort(-sizes if centres is None else centres[:, 0], kind="stable")
+    if by == "size" or (by is None and model.blocks[0].base.symbolic):
+        return np.argsort(sizes if by else -sizes, kind="stable")
+    block = next((block for block in model.blocks if not block.base.symbolic), model.blocks[0])
+    means = block.predictive().means[..., 0]
+    if block.base.symbolic:  # each symbol stands for its rank
+        ranks = np.arange(means.shape[1])
+        return np.argsort(means @ ranks**2 - (means @ ranks) ** 2 if by == "sd" else means @ ranks, kind="stable")
+    if by != "sd":
+        return np.argsort(means[:, 0], kind="stable")
+    marginal = block.predictive().marginal()
+    with np.errstate(all="ignore"):  # the quartiles settle it where tails are too heavy for an sd
+        sds, quartiles = (
+            np.nan_to_num(marginal.std(), nan=np.inf, posinf=np.inf),
+            marginal.ppf(0.75) - marginal.ppf(0.25),
+        )
+    return np.lexsort((quartiles[:, 0], sds[:, 0]))
 
 
 def figures(model: Model, sample: Chunk) -> dict[str, Any]:
