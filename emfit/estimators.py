@@ -18,6 +18,7 @@ from emfit.data.formats.base import column_names
 from emfit.errors import EmfitError, UsageError, suggestion
 from emfit.fitting.fit import open_fit
 from emfit.fitting.specification import TASKS
+from emfit.model.terms import Terms
 
 _EXTRA = "emfit: given beside X"  # the name of the column that carries weights or sequence numbers
 _OPTIONS = {"n_components": "k", "covariance_type": "covariance", "n_init": "starts", "random_state": "seed"}
@@ -116,7 +117,11 @@ class Estimator:
         )
 
     def _roles(self, names: list[str]) -> dict[str, Any]:
-        return {"columns": names}
+        """With a formula its responses are modelled; otherwise every column but the covariates."""
+        params = self.get_params()
+        terms = [Terms.parse(params[name], name) for name in ("membership", "switching") if params.get(name)]
+        given = {params.get("trials"), *(column for each in terms for column in each.kinds)}
+        return {} if params.get("formula") else {"columns": [name for name in names if name not in given]}
 
     def _data(self, data: Any, lengths: Any = None) -> dict[str, Any]:
         """The arguments for a method of `fit_`."""
@@ -137,10 +142,11 @@ class Estimator:
         totals = self.fit_.evaluate(**data)
         return totals["log_likelihood"] / totals["n_observations"]
 
-    def sample(self, n_samples: int = 1) -> tuple[Any, Ints]:
-        """Simulated rows and their labels."""
-        rows = self.fit_.sample(n_samples, self._seed(), with_labels=True)
-        return rows.iloc[:, :-1].to_numpy(), rows.iloc[:, -1].to_numpy()
+    def sample(self, n_samples: int = 1, given: Any = None) -> tuple[Any, Ints]:
+        """Simulated rows and their labels. For a frame of covariates, only the modelled columns, row for row."""
+        rows = self.fit_.sample(n_samples if given is None else None, self._seed(), with_labels=True, given=given)
+        values = rows.iloc[:, :-1] if given is None else rows[list(self.fit_.model.columns)]
+        return values.to_numpy(), rows.iloc[:, -1].to_numpy()
 
 
 class _Mixture(Estimator):
@@ -182,6 +188,7 @@ class GaussianMixture(_Mixture):
 
     covariance_type: str = "full"
     noise: bool = False
+    membership: str | None = None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -193,6 +200,8 @@ class Mixture(_Mixture):
     family: str | dict[str, str] | None = None
     covariance_type: str | None = None
     trials: int | str | None = None
+    formula: str | list[str] | None = None
+    membership: str | None = None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -218,6 +227,11 @@ class HiddenMarkovModel(Estimator):
     family: str | dict[str, str] | None = None
     covariance_type: str | None = None
     trials: int | str | None = None
+    formula: str | list[str] | None = None
+    switching: str | None = None
+    lags: int | None = None
+    dwell: str | None = None
+    left_to_right: bool = False
 
     def fit(self, X: Any, y: Any = None, lengths: Any = None) -> Self:
         lengths = _lengths(X, y, lengths)

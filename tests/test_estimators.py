@@ -129,3 +129,13 @@ def test_columns_are_found_by_name_and_none_is_lost(faithful):
 def test_a_parameter_of_several_blocks():
     counts = np.random.default_rng(0).poisson([2, 30], (50, 2))
     assert Mixture(1, family="poisson").fit(counts).rates_ == approx(counts.mean(axis=0)[None])
+
+
+def test_covariates_are_not_modelled(faithful):
+    line = Mixture(1, family="gaussian", formula="waiting ~ eruptions").fit(faithful)
+    assert line.coefficients_.ravel() == approx(np.polyfit(faithful.eruptions, faithful.waiting, 1)[::-1])
+    assert line.sample(given=faithful)[0].shape == (272, 1)
+    assert GaussianMixture(2, membership="eruptions", n_init=2).fit(faithful).means_.shape == (2, 1)
+    chain = clone(HiddenMarkovModel(1, lags=1)).fit(waits := faithful.waiting.to_numpy())
+    assert chain.coefficients_.ravel() == approx(np.polyfit(waits[:-1], waits[1:], 1)[::-1])
+    assert HiddenMarkovModel(2, switching="x1", n_init=2).fit(faithful.to_numpy()).fit_.model.columns == ("x2",)

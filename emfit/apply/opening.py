@@ -23,6 +23,7 @@ _ROLES = {
     "id": ("tell its rows apart", "do without"),
     "time": ("sort the rows", "take the rows in the file's order"),
 }
+_FEW = 10  # rows
 _DRAWS, _LEAST_DRAWS, _MOST_CELLS = 10_000, 200, 1 << 20  # to judge data by: in all, for one row, and in all columns
 
 
@@ -150,7 +151,9 @@ def doubt(applied: Applied) -> str | None:
         return None
     drawn[np.isnan(copies.values)] = np.nan
     real, simulated = (model.log_density(each)[: model.k].max(axis=0) for each in (rows, Chunk(columns, drawn)))
-    if (real < simulated.reshape(rows.rows, -1).min(axis=1)).mean() <= 0.5:
+    usual, worst = np.quantile(simulated.reshape(rows.rows, -1), [0.5, 0], axis=1, method="lower")
+    # Real tails are longer than a model's, so a few rows must lie further out to say as much as many.
+    if (usual - real > (1 + _FEW / rows.rows) * (usual - worst)).mean() <= 0.5:
         return None
     drawn = drawn.reshape(*rows.values.shape, -1)
     outside = ((rows.values < drawn.min(axis=-1)) | (rows.values > drawn.max(axis=-1))).mean(axis=1) > 0.5
