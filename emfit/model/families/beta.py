@@ -68,6 +68,9 @@ class _Proportions(Continuous):
 
         return stats.beta(self.alphas, self.betas)
 
+    def variates(self, rng: np.random.Generator) -> Any:
+        return rng.beta(self.alphas, self.betas)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Beta(_Proportions):

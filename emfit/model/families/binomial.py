@@ -61,5 +61,8 @@ class Binomial(Successes):
 
         return stats.binom(np.nan_to_num(self.n).astype(np.int64), self.probabilities)
 
+    def variates(self, rng: np.random.Generator) -> Any:
+        return rng.binomial(np.nan_to_num(self.n).astype(np.int64), self.probabilities)
+
 
 FAMILY = Binomial

@@ -78,5 +78,8 @@ class Exponential(Continuous):
 
         return stats.expon(scale=self.mean)
 
+    def variates(self, rng: np.random.Generator) -> Any:
+        return rng.exponential(self.mean)
+
 
 FAMILY = Exponential

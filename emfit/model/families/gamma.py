@@ -88,5 +88,8 @@ class Gamma(Continuous):
 
         return stats.gamma(self.shapes, scale=self.scales)
 
+    def variates(self, rng: np.random.Generator) -> Any:
+        return rng.gamma(self.shapes, self.scales)
+
 
 FAMILY = Gamma

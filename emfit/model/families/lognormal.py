@@ -90,5 +90,8 @@ class Lognormal(Continuous):
 
         return stats.lognorm(self.log_sds, scale=self.peaks)
 
+    def variates(self, rng: np.random.Generator) -> Any:
+        return self.peaks * rng.lognormal(0, self.log_sds)
+
 
 FAMILY = Lognormal

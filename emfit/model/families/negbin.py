@@ -105,5 +105,8 @@ class NegativeBinomial(Univariate):
 
         return stats.nbinom(self.sizes, self.sizes / (self.sizes + self.means))
 
+    def variates(self, rng: np.random.Generator) -> Any:
+        return rng.negative_binomial(self.sizes, self.sizes / (self.sizes + self.means))
+
 
 FAMILY = NegativeBinomial

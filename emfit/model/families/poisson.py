@@ -62,5 +62,8 @@ class Poisson(Univariate):
 
         return stats.poisson(self.rates)
 
+    def variates(self, rng: np.random.Generator) -> Any:
+        return rng.poisson(self.rates)
+
 
 FAMILY = Poisson

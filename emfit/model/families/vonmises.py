@@ -125,7 +125,7 @@ class VonMises(Continuous):
     def distribution(self) -> Any:
         return cut_at_pi(self.means, self.concentrations)
 
-    def rvs(self, rng: np.random.Generator) -> Floats:
+    def variates(self, rng: np.random.Generator) -> Floats:
         return wrapped(rng.vonmises(self.means, self.concentrations))
 
     def predictive(self, cells: Cells | None = None) -> Predictive:

@@ -44,8 +44,12 @@ class Univariate(Family):
     def distribution(self) -> Any:
         """The frozen SciPy distribution."""
 
+    def variates(self, rng: np.random.Generator) -> Any:
+        """One draw for each entry. NumPy's own generator, where there is one, saves loading and freezing SciPy's."""
+        return self.distribution().rvs(size=self.shape, random_state=rng)
+
     def rvs(self, rng: np.random.Generator) -> Floats:
-        return np.asarray(self.distribution().rvs(size=self.shape, random_state=rng), dtype=float)
+        return np.asarray(self.variates(rng), dtype=float)
 
     @property
     def predictor(self) -> Floats:
