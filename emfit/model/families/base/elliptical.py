@@ -20,6 +20,7 @@ from emfit.model.parameters import FREE, parameter, setting
 from emfit.model.statistics import Sums
 
 _AT_FLOOR = 1.01
+_ROOM = 100  # the least that the variance of all the data is, in multiples of the floor
 _STEPS = 1  # within an M-step that has no formula: EM goes on from there anyway
 _SIMPLER = "Use --covariance diag, or fewer --columns."
 # Below this many cells × components, a whole fit in NumPy takes less time than loading numba.
@@ -69,12 +70,15 @@ class Elliptical(Family):
         cells = cells.measured
         steps = np.array([rounding.step(column) for column in cells.values])
         means, spreads = _moments(cells, weights)
-        standard = np.nan_to_num((cells.values - means[:, None]) / np.sqrt(spreads)[:, None])
-        thinnest = 1.0
-        if not self.structure.diagonal and standard.shape[1] > len(steps):
-            thinnest = np.linalg.eigvalsh(standard * weights @ standard.T / weights.sum())[0]
+        floor = np.minimum(steps**2 / 12, spreads / _ROOM)
+        if not self.structure.diagonal and cells.values.shape[1] > len(steps):
+            scaled = np.nan_to_num((cells.values - means[:, None]) / np.sqrt(spreads)[:, None])
+            correlations = scaled * weights @ scaled.T / weights.sum() + 1e-12 * np.eye(len(steps))
+            root = np.sqrt(floor / spreads)  # the floor's largest share of the data's variance, in any direction:
+            share = np.linalg.eigvalsh(root[:, None] * np.linalg.inv(correlations) * root)[-1]
+            floor /= max(_ROOM * share, 1.0)
         # Finer than this, a collapsing component would be lost in the rounding of its own mean.
-        floor = np.maximum(np.minimum(steps**2 / 12, spreads * max(thinnest, 1e-12) / 100), np.spacing(means) ** 2)
+        floor = np.maximum(floor, np.spacing(means) ** 2)
         masses = tuple(rounding.point_masses(column, weights) for column in cells.values)
         return replace(self, floor=floor, masses=masses)
 
