@@ -90,7 +90,7 @@ def _groups(rng, k=None, rows=None):
     return k, rng.choice(k, rows, p=rng.dirichlet(np.full(k, 8.0)))
 
 
-def _measurements(rng, k, groups, d, apart=(3.5, 6)):
+def _measurements(rng, k, groups, d, apart=(3.5, 6), bent=0.0):
     """Correlated columns in their own units. The groups share their shape, their size too, or nothing."""
     loadings = rng.normal(0, rng.choice([0, 0.5, 1.5]), (d, 2))
     root = np.linalg.cholesky(loadings @ loadings.T + np.eye(d))
@@ -100,13 +100,23 @@ def _measurements(rng, k, groups, d, apart=(3.5, 6)):
     own = np.exp(rng.normal(0, rng.choice([0, 0.25]), (k, 1, 1))) * (
         np.eye(d) + rng.normal(0, rng.choice([0, 0, 0.5]) / np.sqrt(d), (k, d, d))
     )
-    white = means[groups] + np.einsum("nij,nj->ni", own[groups], rng.standard_normal((len(groups), d)))
+    draws = rng.standard_normal((len(groups), d))
+    if bent:  # skewed, curved, and a little heavy in the tails
+        draws = draws + bent * (draws**2 - 1) @ rng.normal(0, 1 / np.sqrt(d), (d, d))
+        draws *= np.exp(rng.normal(0, bent, (len(groups), 1))) / np.sqrt(1 + 4 * bent**2)
+    white = means[groups] + np.einsum("nij,nj->ni", own[groups], draws)
     return white @ root.T * 10 ** rng.uniform(-2, 2, d)
 
 
 def bells(rng):
     k, groups = _groups(rng)
     return _measurements(rng, k, groups, int(rng.choice([2, 3, 5]))), groups
+
+
+def bent_bells(rng):
+    """Real groups are never quite Gaussian."""
+    k, groups = _groups(rng)
+    return _measurements(rng, k, groups, int(rng.choice([2, 4, 6, 10])), (4, 7), rng.uniform(0.1, 0.3)), groups
 
 
 def few_rows(rng):
@@ -170,6 +180,7 @@ def one_series(rng):
 # With the command that an analyst would use.
 CHOICES = {
     bells: "gmm",
+    bent_bells: "gmm",
     few_rows: "gmm",
     **dict.fromkeys((skew, tails, counts, zeros), "mix"),
     lags: "hmm",
