@@ -17,7 +17,7 @@ from emfit.search.sampling import Sample
 
 def fit_notices(best: Candidate, start: Model | None, sample: Sample, spec: Specification) -> list[Notice]:
     model, noun = best.model, best.model.latent.noun
-    notices = [notice for block in model.blocks for notice in block.notices(noun)]
+    notices = _of_blocks(model)
     simpler = " or a simpler --covariance" * any("covariance" in block.base.setting_names() for block in model.blocks)
     if not best.converged:
         advice = "Raise --max-iter" if spec.max_iter is not None else "Try a smaller k"
@@ -43,6 +43,8 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, spec: Spec
         if not spec.reading.transform and all(block.base.joint for block in model.blocks):  # changes may be negative
             message += " Try --transform diff."
         notices.append(Notice("drift", message))
+    if start is None and sample.chunk.labels is None:
+        notices += _on_k(model, spec)
     if not best.sound:
         collapsed = np.flatnonzero(best.collapsed).tolist() or [0]
         searched = "" if start is not None else f" No sound fit with k = {model.k} was found."
@@ -51,6 +53,42 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, spec: Spec
             f" means little.{searched} Try a smaller k{simpler}."
         )
         notices.append(Notice("collapsed", message))
+    return notices
+
+
+def _of_blocks(model: Model) -> list[Notice]:
+    """One warning of each kind, however many columns it concerns."""
+    first: dict[str, Notice] = {}
+    others: dict[str, list[str]] = {}
+    for block in model.blocks:
+        for notice in block.notices(model.latent.noun):
+            if first.setdefault(notice.code, notice) is not notice:
+                others.setdefault(notice.code, []).extend(map(repr, block.columns))
+    more = {code: f" The same goes for {', '.join(names)}." for code, names in others.items()}
+    return [Notice(code, notice.message + more.get(code, "")) for code, notice in first.items()]
+
+
+def _on_k(model: Model, spec: Specification) -> list[Notice]:
+    """Why a k that was chosen may not be the number of groups."""
+    notices, k, ks = [], model.k, spec.k
+    if ks and len(ks) == 1:
+        return []
+    if ks and k in (ks[-1], ks[0] if ks[0] > 1 else 0):
+        message = f"The best k, {k}, is at the edge of the range, so a better one may lie beyond. Widen or drop -k."
+        notices.append(Notice("edge_of_range", message))
+    clouds = shapes.clouds(model) if ks or not spec.task.default_k else []
+    if clouds and (len(clouds) == 1 < k or len(clouds) + 1 < k):
+        listed = "; ".join(", ".join(map(str, cloud)) for cloud in clouds)
+        formed = "one cloud" if len(clouds) == 1 else f"only {len(clouds)} clouds ({listed})"
+        message = (
+            f"The {k} components form {formed}, with no gap inside. They may be overlapping groups, or only describe"
+            " skew or heavy tails."
+        )
+        if spec.task.name == "gmm":
+            message += " `emfit mix` on these columns tries families of such shapes."
+        elif spec.criterion != "icl":
+            message += " --criterion icl counts only groups that stand apart."
+        notices.append(Notice("no_gaps", message))
     return notices
 
 

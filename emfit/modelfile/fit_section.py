@@ -20,11 +20,12 @@ def _checks(model: Model) -> dict[str, Check]:
     figures = _like(model.document())
     candidate: dict[str, Check] = {"covariance": _text}
     compared = dict.fromkeys(("k", "log_likelihood", "n_parameters", "bic"), _number)
-    more = {**dict.fromkeys(("aic", "icl", "sabic", "smallest"), _number), "entropy": _number_or_null}
     chosen = dict.fromkeys(("families", "support"), _texts_by_name) | {"logs": _list(_text), "gain": _number}
     chosen |= dict.fromkeys(("lags", "against_k", "rows"), _whole)
+    more = {**dict.fromkeys(("aic", "icl", "sabic", "smallest", "luck"), _number), "entropy": _number_or_null}
+    more |= dict.fromkeys(("thorough", "textbook", "unidentifiable"), lambda value: isinstance(value, bool))
     return {
-        **dict.fromkeys(("log_likelihood", "n_observations", "aic", "bic", "sabic", "smallest"), _number),
+        **dict.fromkeys(("log_likelihood", "n_observations", "aic", "bic", "sabic", "smallest", "surcharge"), _number),
         **dict.fromkeys(("n_parameters", "iterations", "seed"), _whole),
         **dict.fromkeys(("trace", "cutoffs"), _list(_number)),
         **dict.fromkeys(("sizes", "stationary"), _list(_number, model.k)),

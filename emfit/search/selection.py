@@ -73,22 +73,33 @@ class Selection:
 
     def __post_init__(self) -> None:
         self.entries: dict[tuple[int, Alternative], Entry] = {}
+        self.surcharge: float | None = None  # on each component; None where the criterion alone decides on k
         self._sampled: set[tuple[int, Alternative]] = set()
 
     def ranked(self) -> list[Entry]:
-        return sorted(self.entries.values(), key=lambda entry: (not entry.best.sound, entry.standing))
+        """At each k the criterion decides. Those that win there come first, the best of them in front."""
+        by_criterion = sorted(self.entries.values(), key=lambda entry: (not entry.best.sound, entry.standing))
+        winners = {entry.k: entry for entry in reversed(by_criterion)}
+        return sorted(by_criterion, key=lambda e: (not e.best.sound, winners[e.k] is not e, self._overall(e)))
+
+    def _overall(self, entry: Entry) -> float:
+        """Among so many models, one with spare components nearly always scrapes past, by luck or by mending shapes."""
+        return entry.standing + (0 if self.surcharge is None else self.surcharge * entry.k + 2 * entry.best.luck)
 
     @property
     def leader(self) -> Entry:
         return self.ranked()[0]
 
     def choose(self, alternatives: Sequence[Alternative]) -> Entry:
-        """The winner of these and of any that were screened before, run to convergence."""
+        """The winner, run to convergence."""
+        textbook = next((each.template for each in alternatives if each.textbook), None)
+        if textbook and len(alternatives) > 1 and self.criterion == "bic":
+            self.surcharge = tuning.surcharge(self.n_observations, max(len(b.columns) for b in textbook.blocks))
         try:
-            self.screen(alternatives)
+            self._screen(alternatives)
             while waiting := [entry for entry in self._contenders() if not entry.thorough]:
                 self._share(self.searched(waiting[0].alternative, waiting[0].k))
-                self.screen(alternatives)  # the leader may now be at a larger k
+                self._screen(alternatives)  # the leader may now be at a larger k
         except KeyboardInterrupt:
             if self.entries:
                 self.search.latest = self.leader.best
@@ -99,8 +110,8 @@ class Selection:
             done.append(self._record(entry.alternative, finished, entry.thorough))
         return entry
 
-    def screen(self, alternatives: Sequence[Alternative]) -> None:
-        """Give each a quick search at each k where it shows promise. More may follow, built on the `leader`."""
+    def _screen(self, alternatives: Sequence[Alternative]) -> None:
+        """Give each a quick search at each k where it shows promise."""
         for k in self.ks:
             if self.open_ended and self._enough(k):
                 return
@@ -185,18 +196,18 @@ class Selection:
         return entry
 
     def _best_standing(self, alternative: Alternative) -> float:
-        return next((entry.standing for entry in self.ranked() if entry.alternative is alternative), inf)
+        return min((entry.standing for entry in self.entries.values() if entry.alternative is alternative), default=inf)
 
     def _hopeless(self, alternative: Alternative, k: int) -> bool:
         """Whether it would stay behind the leader even if its last gains went on."""
         last = [self.entries.get((k - back, alternative)) for back in (3, 2, 1)]
         if k - 3 < self.ks[0] or self.leader.alternative is alternative:
             return False
-        standings = [entry.standing for entry in last if entry and entry.best.sound]
+        standings = [self._overall(entry) for entry in last if entry and entry.best.sound]
         if last[-1] is None or not standings:
             return True
         pace = max([0.0, *-np.diff(standings)])
-        return bool(standings[-1] - tuning.PATIENCE * pace > self.leader.standing + tuning.MARGIN)
+        return bool(standings[-1] - tuning.PATIENCE * pace > self._overall(self.leader) + tuning.MARGIN)
 
     def _enough(self, k: int) -> bool:
         """Whether the last few values of k gained nothing, or only cut the same groups finer."""
@@ -212,14 +223,16 @@ class Selection:
         return bool(shapes.drifting(leader.best.model, sample, smooth=True))
 
     def _contenders(self) -> list[Entry]:
-        """The leaders. On small data also the next k up, where a glance falls shorter, or each k that was asked for."""
-        best, *others = ranked = self.ranked()
-        close = [entry for entry in others[: tuning.RIVALS] if entry.standing < best.standing + tuning.MARGIN]
-        # The textbook model has the most optima, so a glance at it falls shortest.
-        textbook = next((entry for entry in ranked if entry.alternative.textbook), best)
-        close += [textbook] * (textbook.standing < best.standing + 2 * tuning.MARGIN)
-        ks = [] if not self._small else [best.k + 1] if self.open_ended else self.ks
-        return [best, *close, *filter(None, (next((entry for entry in ranked if entry.k == k), None) for k in ks))]
+        """The leader and its close rivals. On small data also the best at each k that was asked for, or at the next."""
+        leader, *others = self.ranked()
+        behind = {entry: (self._overall(entry) - self._overall(leader)) / tuning.MARGIN for entry in others}
+        others.sort(key=lambda entry: (not entry.best.sound, behind[entry]))
+        close = [entry for entry in others[: tuning.RIVALS] if behind[entry] < 0.5]
+        # A glance falls shortest where there are most optima: with the textbook's many parameters, and at a larger k.
+        for harder in [e for e in others if e.alternative.textbook][:1], [e for e in others if e.k == leader.k + 1][:1]:
+            close += [entry for entry in harder if behind[entry] < 2]
+        ks = () if not self._small else self.ks if not self.open_ended else [leader.k + 1] * (self.surcharge is None)
+        return [leader, *close, *filter(None, (next((e for e in self.ranked() if e.k == k), None) for k in ks))]
 
     # For the model file
 
@@ -233,6 +246,7 @@ class Selection:
         # With one component, several structures are the same model.
         ones = {(e.best.model.n_parameters, round(e.score, 3)): e for e in reversed(ranked) if e.k == 1}.values()
         compared = [e for e in entries if e is winner or (e.best.sound and (e.k > 1 or e in ones))]
+        report |= {"surcharge": self.surcharge} if self.surcharge and len(self.ks) > 1 else {}
         report |= {
             "criterion": self.criterion,
             "selection": [self._row(entry, entry is winner) for entry in compared],
@@ -244,7 +258,7 @@ class Selection:
         sampler, best = self.search.sampler, entry.best
         data = sampler.data if won else Local([sampler.sample().chunk])
         row = entry.key | criteria(best.log_likelihood, self.n_observations, best.model.n_parameters)
-        row |= {self.criterion: entry.score} | separation(best, data) | {"thorough": entry.thorough}
+        row |= {self.criterion: entry.score} | separation(best, data) | {"luck": best.luck, "thorough": entry.thorough}
         flags = {
             "textbook": entry.alternative.textbook,
             "unidentifiable": best.model.n_parameters > shapes.free_cells(best.model),

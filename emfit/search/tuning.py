@@ -81,3 +81,9 @@ class Effort:
 SCREEN = Effort(first_restarts=12, restarts=0, moves=16, patience=1, rounds=3, widens=False, elastic=False)
 GLANCE = Effort(4, 0, 4, patience=0, widens=False, elastic=False, stages=((3, 1.0), (5, 0.25)), tolerance=0.1)
 COPY = replace(GLANCE, first_restarts=0, moves=2)  # from the hints alone
+
+
+def surcharge(rows: float, columns: int) -> float:
+    """What a further component must gain in BIC where structures are compared. Real groups are never quite Gaussian,
+    and what a spare component gains by mending that grows with the rows and the columns. The cap keeps rare groups."""
+    return float(min(3 * MARGIN, (rows * (columns - 1)) ** 0.5 / 2))

@@ -90,12 +90,13 @@ def test_agreement_among_starts(show, agreeing, words):
 def test_the_leading_candidates_and_the_test_of_k(show):
     fit = {
         "selection": [{"k": k, "log_likelihood": -9, "n_parameters": k, "bic": 5 * abs(k - 2)} for k in range(1, 30)],
+        "n_parameters": 2,
         "collapsed": [{"k": 30}],
         "lrt": [{"k": 1, "against": 2, "statistic": 12.345678, "p_value": 0.01}],
     }
     lines = show(PAIR, weights=[0.5, 0.5], fit=fit)
     assert {"k = 2 -9.00 2 0.00 chosen", "k = 3 -9.00 3 5.00 +5.00", "1 2 12.35 0.0100"} <= set(lines)
-    assert sum(line.startswith("k = ") for line in lines) == 10
+    assert sum(line.startswith("k = ") and "-9.00" in line for line in lines) == 12
     assert "k = 30." in " ".join(lines)
 
 

@@ -148,10 +148,8 @@ class Continuous(Univariate):
         return np.where(self._at_floor() & ~sitting, np.inf, soundness.luck(sizes, widths, 1, 1, coefficients))
 
     def notices(self, noun: str) -> list[Notice]:
-        return [
-            rounding.point_mass_notice(noun, component, self.masses[mass], self.columns[0], "spread")
-            for component, mass in np.argwhere(self._on_masses())
-        ]
+        seats = [(component, self.masses[mass], self.columns[0]) for component, mass in np.argwhere(self._on_masses())]
+        return rounding.point_mass_notices(noun, seats)
 
     def rvs(self, rng: np.random.Generator) -> Floats:
         """A draw may round onto an end of the support, where it could not be scored."""

@@ -217,10 +217,8 @@ class Elliptical(Family):
         return np.where(room.min(axis=-1) > _AT_FLOOR, luck, np.inf)
 
     def notices(self, noun: str) -> list[Notice]:
-        return [
-            rounding.point_mass_notice(noun, component, self._mass(component, j), self.columns[j], "variance there")
-            for component, j in np.argwhere(self._on_masses())
-        ]
+        seats = [(i, self._mass(i, j), self.columns[j]) for i, j in np.argwhere(self._on_masses())]
+        return rounding.point_mass_notices(noun, seats)
 
     def _mass(self, component: int, column: int) -> float:
         masses = self.masses[column]

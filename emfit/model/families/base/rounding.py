@@ -1,5 +1,7 @@
 """How finely a column was recorded. Every numerical floor comes from this, so none depends on units."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from emfit.arrays import Bools, Floats, Ints
@@ -73,13 +75,19 @@ def point_masses(column: Floats, weights: Floats) -> Floats:
     return np.array([levels[peak] for peak in peaks.tolist() if stands_alone(peak)])
 
 
-def point_mass_notice(noun: str, component: int, value: float, column: str, width: str) -> Notice:
-    """`width` is what the family calls the quantity that has reached its floor."""
-    return Notice(
-        "point_mass",
+def point_mass_notices(noun: str, seats: Sequence[tuple[int, float, str]]) -> list[Notice]:
+    """One warning for all the (component, value, column) at which a spread has reached its floor."""
+    if not seats:
+        return []
+    (component, value, column), more = seats[0], len(seats) - 1
+    columns = ", ".join(dict.fromkeys(repr(seat[2]) for seat in seats[1:]))
+    message = (
         f"{noun.capitalize()} {component} sits on the single value {value:.12g} of {column!r}."
-        f" Its {width} is a floor set by the column's rounding, not an estimate.",
+        " Its spread there is a floor set by the column's rounding, not an estimate."
     )
+    return [
+        Notice("point_mass", message + f" So {'is' if more == 1 else 'are'} {more} more, in {columns}." * bool(more))
+    ]
 
 
 def linear_dependencies(cells: Cells) -> dict[int, Floats]:
