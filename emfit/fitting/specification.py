@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from emfit.data import Account, Kind, Reading, Request, Wanted
-from emfit.data.spelling import listing
+from emfit.data.spelling import listing, names
 from emfit.data.survey import kind_of, request_for
 from emfit.em import DEFAULT_TOLERANCE
 from emfit.errors import EmfitError, UsageError, check_whole, suggestion
@@ -47,7 +47,7 @@ class Task:
 
     name: str
     latent: Latent
-    default_columns: Literal["numbers", "numbers-else-text", "all"]
+    default_columns: Literal["measurements", "numbers", "numbers-else-text", "all"]
     refuses: tuple[str, ...]  # the options that do not apply to it
     family: str | None = None  # of every column; None leaves that to --family and the data
     tosses: bool = False
@@ -60,19 +60,25 @@ class Task:
 
 _MIXTURE = Mixture(weights=np.ones(1))
 _MARKOV = Markov(start=np.ones(1), transitions=np.ones((1, 1)))
-_OF_CHAINS = "lags", "switching", "dwell", "left_to_right"
+_OF_CHAINS = "lags", "switching", "dwell", "left_to_right", "wide"
 
 TASKS = {
     task.name: task
     for task in (
-        Task("gmm", _MIXTURE, "numbers", ("family", "successes", "trials", "formula", *_OF_CHAINS), family="gaussian"),
+        Task(
+            "gmm",
+            _MIXTURE,
+            "measurements",
+            ("family", "successes", "trials", "track", "formula", *_OF_CHAINS),
+            family="gaussian",
+        ),
         Task("hmm", _MARKOV, "numbers-else-text", ("weights", "noise", "membership")),
         Task("mix", _MIXTURE, "all", _OF_CHAINS),
         Task(
             "coin",
             _MIXTURE,
             "numbers",
-            ("covariance", "noise", "transform", "time", "formula", *_OF_CHAINS),
+            ("covariance", "noise", "transform", "time", "every", "track", "limits", "event", "formula", *_OF_CHAINS),
             family="binomial",
             tosses=True,
             default_k=2,
@@ -337,7 +343,7 @@ class Specification:
         trials: dict[str, Kind] = {self.trials: "number"} if isinstance(self.trials, str) else {}
         if trials and not wanted:
             raise UsageError("--trials names a column, so name the column of successes too, with --successes.")
-        numbers_only = self.default_family is not None and not self.default_family.symbolic
+        numbers_only = not self.task.family and self.default_family and not self.default_family.symbolic
         return Request(
             columns=tuple(wanted),
             rest=AUTO in self.family and not (self.columns or self.formula or self.reading.track or self.task.family),
@@ -353,6 +359,10 @@ class Specification:
     def asked_families(self, account: Account) -> dict[str, type[Family]]:
         """The columns whose family is given. A column's own name counts for more than a range that holds it."""
         asked = dict.fromkeys(account.columns, self.default_family) if self.default_family else {}
+        if self.reading.track and not asked:
+            usual = {"step": "zi-gamma" if account.stands_still else "gamma", "turn": "vonmises"}
+            plain = (column for column in account.columns if column in usual and not self.reading.transforms.of(column))
+            asked = {column: family_named(usual[column]) for column in plain}
         for name, family in sorted(self.named.items(), key=lambda pair: pair[0] in account.columns):
             asked |= dict.fromkeys(account.listed.get(name, [name]), family) if family else {}
         return asked
@@ -439,13 +449,6 @@ def component_range(k: Any) -> range | None:
     if int(match[2] or match[1]) > MAX_COMPONENTS:
         raise UsageError(f"-k {text} is past the limit of {MAX_COMPONENTS:,} components.")
     return range(int(match[1]), int(match[2] or match[1]) + 1)
-
-
-def names(value: str | Iterable[Any] | None) -> tuple[str, ...]:
-    """From "a,b" or ["a", "b"]. In text, a name that holds a comma is put in double quotes, as in a CSV header."""
-    if isinstance(value, str):
-        value = (part.strip().strip('"') for part in re.findall(r'\s*"[^"]*"|[^,]+', value))
-    return tuple(dict.fromkeys(str(name) for name in (() if value is None else value)))
 
 
 def family_options(value: str | Iterable[str] | Mapping[str, str] | None) -> tuple[str, ...]:
