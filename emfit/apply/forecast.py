@@ -26,7 +26,7 @@ from emfit.apply.rows import (
 from emfit.apply.sample import simulate
 from emfit.apply.score import check_possible
 from emfit.apply.units import Units, exponential_spreads, weighted
-from emfit.arrays import Floats, Ints
+from emfit.arrays import Bools, Floats, Ints
 from emfit.data import Source, arrow
 from emfit.errors import EmfitError, UsageError, check_whole
 from emfit.limits import MAX_SIMULATED_STEPS
@@ -116,6 +116,7 @@ class _Future:
         self.applied, self.horizon, self.model, self.read = applied, horizon, applied.model, applied.read
         self.chain, self.steps = chain_of(self.model, "forecast"), horizon.steps or 1
         self.given: dict[str, Floats] = {}
+        self.gaps: dict[int, tuple[Chunk, Floats]] = {}  # by sequence: last rows that lack values, and their states
         self.firsts: Ints = np.zeros(len(self.read.sequence_names), int)  # each one's first row among the given
         if horizon.given:
             self._read_given()
@@ -161,7 +162,7 @@ class _Future:
                     known = times(model, applied.reading, timeline, sequences, steps)
                     known |= {name: cells[self.firsts[sequences] + steps - 1] for name, cells in self.given.items()}
                     rows = unseen(model, known | {name: cells[own] for name, cells in lags.items()}, len(steps))
-                    figures, memories = self._figures(rows, memories, count)
+                    figures, memories = self._figures(rows, first + at, memories, count)
                     which = [(applied.reading.id or "sequence", arrow.take(names, sequences))] * (len(names) > 1)
                     when = [(str(applied.reading.time), timeline.after(sequences, steps)[0])] if timeline else []
                     trials = [
@@ -179,43 +180,58 @@ class _Future:
             chunk, goes_on = chunks[i], i + 1 < len(chunks) and 0 not in chunks[i + 1].starts[:1]
             rows = last_rows(chunk)[: -1 if goes_on else None]
             lasts = chunk.pick(rows if chunk.index is None else chunk.index[rows])
-            lacking += int(np.isnan([np.zeros(len(rows)), *next_lags(self.model, named(lasts)).values()]).any(0).sum())
+            for at in np.flatnonzero(self._lacks(next_lags(self.model, named(lasts)), len(rows))).tolist():
+                begin, stop = int(chunk.starts[chunk.starts <= rows[at]].max(initial=0)), int(rows[at]) + 1
+                whole = np.flatnonzero(~self._lacks(named(chunk.window(begin, stop)), stop - begin))
+                if len(whole) and stop - (begin := begin + int(whole[-1])) <= MAX_SIMULATED_STEPS:
+                    self.gaps[first + at] = chunk.window(begin, stop), filtered.probabilities[:, begin:stop]
+                else:
+                    lacking += 1
             yield first, filtered.ends[: len(rows)], lasts
             first += len(rows)
         if lacking:
-            _log.warning(
-                "A value that the lags need is missing at the end of %s, whose forecast is therefore left empty."
-                " Remove the last rows to forecast from an earlier one.",
-                "the sequence" if first == 1 else f"{lacking:,} of {first:,} sequences",
-            )
+            which = "The sequence" if first == 1 else f"Each of {lacking:,} sequences"
+            _log.warning("%s has too few values near its end for the lags, so its forecast is left empty.", which)
 
-    def _figures(self, rows: Chunk, memories: Floats, count: int) -> tuple[Floats, Floats]:
-        """For `count` steps from each memory; and then the memories after them."""
+    def _lacks(self, cells: dict[str, Floats], rows: int) -> Bools:
+        return np.asarray(np.isnan([np.zeros(rows), *(cells[name] for name in self.model.earlier)]).any(axis=0))
+
+    def _figures(self, rows: Chunk, first: int, memories: Floats, count: int) -> tuple[Floats, Floats]:
+        """For `count` steps from the memory of each sequence from `first` on; and then the memories after them."""
         ahead, after = self.chain.project(memories, rows.pick(slice(count)))
         probabilities, blocks = np.hstack(list(ahead)), self.model.blocks
         exact = [_outlook(self.applied, block, block.cells(rows), probabilities, self.horizon) for block in blocks]
         figures = np.vstack([probabilities, *exact])
+        has_lags = [any(name in self.model.earlier for name in block.given) for block in blocks]
+        lagging = np.flatnonzero(np.repeat(has_lags, list(map(len, exact))))
 
-        def carried(at: int) -> Floats:
-            return self._simulated(rows.pick(slice(at * count, (at + 1) * count)), memories[at])
+        def carry_on(at: int) -> None:
+            gap, steps = self.gaps.pop(first + at, None), np.arange(at * count, (at + 1) * count)
+            if gap or count > 1:
+                found, done = self._simulated(rows.pick(steps), memories[at], gap), int(gap is None)
+                figures[np.ix_(self.model.k + lagging, steps[done:])] = found[lagging, done:]
 
-        if self.model.lags and count > 1:
-            has_lags = [any(name in self.model.earlier for name in block.given) for block in blocks]
-            lagging = self.model.k + np.flatnonzero(np.repeat(has_lags, list(map(len, exact))))
-            for at, later in enumerate(ordered_map(carried, range(len(memories)), ahead=1)):
-                figures[lagging, at * count + 1 : (at + 1) * count] = later[lagging - self.model.k, 1:]
+        list(ordered_map(carry_on, range(len(memories) if self.model.lags else 0)))
         return figures, after
 
-    def _simulated(self, future: Chunk, memory: Floats) -> Floats:
+    def _simulated(self, future: Chunk, memory: Floats, gap: tuple[Chunk, Floats] | None) -> Floats:
         """The figures of each step, over paths that carry their own lags. The seed is fixed for each sequence."""
         model, rng, figures = self.model, np.random.default_rng(0), []
-        lags = {name: cells[:1] for name, cells in named(future).items() if name in model.earlier}
-        if np.isnan(list(lags.values())).any():
+
+        def paths(rows: Chunk, step: int, lags: dict[str, Floats]) -> Chunk:
+            known = named(rows.pick(slice(step, step + 1))) | lags
+            return replace(unseen(model, known, _PATHS), starts=np.arange(_PATHS))
+
+        lags: dict[str, Floats] = {}
+        if gap:  # the missing among the last values are drawn, and the others kept
+            for step, shares in enumerate(gap[1].T):
+                rows, states = paths(gap[0], step, lags), rng.choice(model.k, _PATHS, p=shares / shares.sum())
+                values = np.where(np.isnan(rows.values), simulate(model, rows, states, rng), rows.values)
+                lags = next_lags(model, dict(zip(rows.columns, values, strict=True)))
+        elif self._lacks(named(future), future.rows)[0]:
             return np.full((sum(map(len, value_names(self.applied))), future.rows), np.nan)
         for step, states in enumerate(self.chain.futures(memory, future, _PATHS, rng).T):
-            rows = replace(
-                unseen(model, named(future.pick(slice(step, step + 1))) | lags, _PATHS), starts=np.arange(_PATHS)
-            )
+            rows = paths(future, step, lags)
             drawn = dict(zip(rows.columns, simulate(model, rows, states, rng), strict=True))
             certain, lags, found = np.eye(model.k)[:, states], next_lags(model, drawn), list[float]()
             for block in model.blocks:

@@ -1,12 +1,13 @@
 """Missing cells, filled with their conditional means."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow.compute as pc
 
+from emfit.apply.given import named, next_lags
 from emfit.apply.opening import Applied
 from emfit.apply.rows import Table, beside_input, widened, words
 from emfit.apply.score import check_possible
@@ -38,8 +39,7 @@ def completed(applied: Applied) -> Iterator[Floats]:
     check_possible(applied)
     model, chunks = applied.model, applied.read.chunks
     filler, columns = _Filler(model, applied.reading), tuple(column.name for column in applied.read.columns)
-    for chunk, probabilities in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
-        rows = chunk.window(0, chunk.rows)
+    for rows, probabilities in _bridged(model, zip(chunks, model.latent.posteriors(model, chunks), strict=True)):
         fills, values = np.full(rows.values.shape, np.nan), rows.values.copy()
         if len(gaps := np.flatnonzero(filler.unknown(rows).any(axis=0))):
             fills[:, gaps] = filler.fills(rows.pick(gaps), probabilities[:, gaps])
@@ -48,6 +48,30 @@ def completed(applied: Applied) -> Iterator[Floats]:
         yield np.vstack([fills[rows.slots(columns)], values[rows.slots(columns)]])
     for remark in filler.remarks:
         _log.warning(remark)
+
+
+def _bridged(model: Model, chunks: Iterable[tuple[Chunk, Floats]]) -> Iterator[tuple[Chunk, Floats]]:
+    """Each chunk's rows, in which a missing lag is what is expected of that earlier value. So long gaps are filled."""
+    last: Floats | None = None  # the row before, and under it its probabilities
+    for chunk, probabilities in chunks:
+        rows, width = chunk.window(0, chunk.rows), len(chunk.columns)
+        if model.lags:
+            table = np.vstack([rows.values, probabilities])
+            table = np.hstack([table[:, :1] if last is None else last, table])
+            lacking = np.r_[False, np.isnan(rows.cells(tuple(model.earlier)).values).any(axis=0), False]
+            lacking[1 + rows.starts] = False
+            now = 1 + np.flatnonzero(lacking[1:] & ~lacking[:-1])
+            while len(now):
+                before = Chunk(rows.columns, table[:width, now - 1])
+                known = named(before)
+                for block in model.blocks:
+                    means = zip(block.columns, block.imputed(block.cells(before), table[width:, now - 1]), strict=True)
+                    known |= {name: np.where(np.isnan(known[name]), mean, known[name]) for name, mean in means}
+                for name, cells in next_lags(model, known).items():
+                    table[rows.columns.index(name), now] = cells
+                now = now[lacking[now + 1]] + 1
+            rows, last = replace(rows, values=np.ascontiguousarray(table[:width, 1:])), table[:, -1:]
+        yield rows, probabilities
 
 
 def imputed_rows(applied: Applied) -> Iterator[Table]:

@@ -94,11 +94,21 @@ def test_lags_carry_on_from_the_last_value(model, use):
     assert use("predict --segments", pd.DataFrame({"x": x})).start[0] == 1
 
 
-def test_a_missing_last_value_is_said(model, run):
-    model(line(["lag1(x)"], [[1, 0.5], [4, 0.5]]), format_version=2)
-    result = run("forecast model.json - --steps 2 -q", stdin="x\n1\n2\nNA\n")
-    assert "missing at the end" in result.stderr
+def test_a_forecast_crosses_missing_last_values(model, use, run):
+    model(line(["lag1(x)"], [[1, 0.5]] * 2) | {"covariances": [[[1.0]]] * 2}, format_version=2)
+    out, sd = use("forecast", "x\n1\n18\nNA\nNA\n").iloc[0], np.sqrt(1 + 0.5**2 + 0.5**4)
+    assert [out.x_mean, out.x_low] == approx([4, 4 - 1.96 * sd], abs=0.12)  # about four standard errors
+    result = run("forecast model.json - --steps 2 -q", stdin="x\nNA\nNA\nNA\n")
+    assert "too few values" in result.stderr
     assert all(row.endswith(",,,") for row in result.stdout.splitlines()[1:])
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_impute_carries_its_fills_through_a_long_gap(model, use):
+    model(line(["lag1(x)", "lag2(x)"], [[1, 1.2, -0.5]] * 2), format_version=2)
+    gaps = np.isin(np.arange(30), [*range(4, 19), 20, 22, 29])
+    x = use("impute", pd.DataFrame({"x": np.where(gaps, np.nan, np.arange(30) % 5)})).x.to_numpy()
+    assert x[gaps] == approx((1 + 1.2 * np.roll(x, 1) - 0.5 * np.roll(x, 2))[gaps])
 
 
 @pytest.mark.usefixtures("small_blocks")
