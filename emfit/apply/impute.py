@@ -105,7 +105,8 @@ class _Filler:
     def fills(self, rows: Chunk, probabilities: Floats) -> Floats:
         """Columns × rows, NaN where a cell is known or cannot be filled."""
         fills, (probabilities, noise) = np.full(rows.values.shape, np.nan), np.split(probabilities, [self.model.k])
-        for block in self.model.blocks:
+        probabilities = self.model.by_substate(rows, probabilities)
+        for block in self.model.families:
             cells, slots = block.cells(rows), rows.slots(block.columns)
             fills[slots] = block.imputed(cells, probabilities)
             if any(self.units[name].curved for name in block.columns):

@@ -1,11 +1,11 @@
 """Whether the data can bear the model that was asked for."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from emfit.arrays import Bools, Floats
+from emfit.data import Account
 from emfit.data.survey import Places, Survey, first_flagged
 from emfit.errors import EmfitError, Notice
 from emfit.limits import MAX_MAGNITUDE
@@ -34,6 +34,15 @@ def check_zeros(outline: Model, survey: Survey) -> None:
             )
 
 
+def check_censored(outline: Model, account: Account) -> None:
+    for name in (name for block in outline.blocks if block.columns[1:] for name in block.columns):
+        if name in account.censored:
+            raise EmfitError(
+                f"The column {name!r} is censored, and so must be a block of its own, but the --init model ties it to"
+                " other columns. Drop --init."
+            )
+
+
 def _too_large(column: str, data: Dataset, places: Places) -> EmfitError:
     found = each_chunk(data, lambda c: first_flagged(c, [column], np.abs(c.cells((column,)).values) > MAX_MAGNITUDE))
     position = next(filter(None, found)).position
@@ -50,7 +59,7 @@ def without_redundant(outline: Model, sample: Chunk, data: Dataset) -> tuple[Mod
         dropped = [j for j, line in found.items() if _holds(block.columns, j, line, sample, data)]
         notices += [_redundancy(block.columns, j, found[j], sample) for j in dropped]
         if columns := tuple(name for j, name in enumerate(block.columns) if j not in dropped):
-            kept.append(replace(block, columns=columns))
+            kept.append(block.restricted(columns))
     if not kept:
         listed = ", ".join(map(repr, outline.columns))
         raise EmfitError(f"There is only one distinct value in {listed}, and so no spread to fit. Use other columns.")

@@ -45,6 +45,7 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, spec: Spec
         notices.append(Notice("drift", message))
     if start is None and sample.chunk.labels is None:
         notices += _on_k(model, spec)
+    notices += _beyond_limits(model, sample)
     if not best.sound:
         collapsed = np.flatnonzero(best.collapsed).tolist() or [0]
         searched = "" if start is not None else f" No sound fit with k = {model.k} was found."
@@ -89,6 +90,23 @@ def _on_k(model: Model, spec: Specification) -> list[Notice]:
         elif spec.criterion != "icl":
             message += " --criterion icl counts only groups that stand apart."
         notices.append(Notice("no_gaps", message))
+    return notices
+
+
+def _beyond_limits(model: Model, sample: Sample) -> list[Notice]:
+    """The components that have hardly a measured value in a censored column."""
+    chunk, notices, noun = sample.chunk, [], model.latent.noun
+    for block in (block for block in model.blocks if block.cells(chunk).limits):
+        cells, shares = block.cells(chunk), next(model.latent.posteriors(model, [chunk]))[: model.k]
+        seen, measured = (
+            chunk.by_row(~np.isnan(each.values[0])) * chunk.row_weights for each in (cells, cells.measured)
+        )
+        for j in np.flatnonzero(shares @ measured < np.minimum(sample.row_weight, shares @ seen / 2)):
+            message = (
+                f"{noun.capitalize()} {j} lies beyond the limits of {block.columns[0]!r}. The data determines its share"
+                " of the rows, but not where its values lie or how far they spread."
+            )
+            notices.append(Notice("beyond_limit", message))
     return notices
 
 

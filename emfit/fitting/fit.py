@@ -107,6 +107,7 @@ class Fitting:
         self.survey = Survey.of(self.outline, data, read, bool(spec.reading.transform))
         checks.check_magnitudes(self.survey, data, read)
         checks.check_zeros(self.outline, self.survey)
+        checks.check_censored(self.outline, read.account)
         latent = self.outline.latent
         self.search = Search(Sampler(data, latent.unit, spec.seed, latent.ordered), spec.stepping, progress)
         self.sample = self.search.sampler.sample()
@@ -215,6 +216,7 @@ class Fitting:
         spec = self.spec
         order = summary.order_of(best.model, best.sizes, spec.order_by) if order is None or spec.order_by else order
         best, start = best.components(order), start and start.components(order)
+        best = best if start else replace(best, model=best.model.substates_in_order())
         estimate, sample = self._estimate(best), self.sample
         if self.read.label_names:
             relabel = partial(Chunk.relabelled, order=order)

@@ -123,7 +123,7 @@ def _off_their_component(model: Model, block: Gaussian, sizes: Floats, data: Dat
         scores = np.where(chunk.counts > 0, densities.max(axis=0), np.inf)
         suspects = np.argpartition(scores, min(_SUSPECTS, chunk.entries - 1))[:_SUSPECTS]
         suspects = suspects[scores[suspects] < np.inf]
-        cells, owners = chunk.pick(suspects).cells(block.columns), densities[:, suspects].argmax(axis=0)
+        cells, owners = chunk.pick(suspects).cells(block.columns).measured, densities[:, suspects].argmax(axis=0)
         surprise, found = block.surprise(cells, owners, sizes), []
         for i in np.flatnonzero(surprise.max(axis=0) > _TOO_SURPRISING + _MORE_A_COLUMN * len(block.columns)):
             j, position = surprise[:, i].argmax(), chunk.first(np.arange(chunk.entries) == suspects[i])

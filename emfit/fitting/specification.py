@@ -38,7 +38,7 @@ _OF_MODEL = (
     *("formula", "membership", "switching", "lags", "dwell", "left_to_right", "per_state", "noise"),
     *("successes", "trials", "weights", "labels"),
 )
-_LEAST = {"starts": 1, "seed": 0, "max_iter": 0, "bootstrap": 2, "lrt": 1, "threads": 1, "lags": 0}
+_LEAST = {"starts": 1, "seed": 0, "max_iter": 0, "bootstrap": 2, "lrt": 1, "threads": 1, "per_state": 1, "lags": 0}
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Task:
 
 _MIXTURE = Mixture(weights=np.ones(1))
 _MARKOV = Markov(start=np.ones(1), transitions=np.ones((1, 1)))
-_OF_CHAINS = "lags", "switching", "dwell", "left_to_right", "wide"
+_OF_CHAINS = "lags", "switching", "dwell", "left_to_right", "wide", "per_state"
 
 TASKS = {
     task.name: task
@@ -104,6 +104,7 @@ class Specification:
     lags: int | Literal["auto"] | None = None
     switching: Terms | None = None
     dwell: str | None = None
+    per_state: int | None = None
     left_to_right: bool = False
     successes: str | None = None
     trials: str | int | None = None
@@ -219,6 +220,10 @@ class Specification:
                 and (self.left_to_right or (isinstance(self.init, Fitted) and self.init.model.latent.ordered)),
                 "A left-to-right chain numbers its states by time. Drop --order-by.",
             ),
+            (
+                (self.per_state or 1) * (self.k[-1] if self.k else 1) > MAX_COMPONENTS,
+                f"--per-state × the states is past the limit of {MAX_COMPONENTS:,} components.",
+            ),
             (self.left_to_right and self.labels, "--left-to-right numbers the states by time. Drop it, or --labels."),
             (
                 self.switching and self.k and self.k[-1] > Switching.most_components,
@@ -315,6 +320,7 @@ class Specification:
             or (self.columns and set(families) - set(asked))
             or (default and self.family and default not in families.values()),
             "--dwell": self.dwell and self.dwell != getattr(model.latent, "dwell", None),
+            "--per-state": self.per_state and self.per_state != model.per_state,
             "--left-to-right": self.left_to_right and not LeftToRight.describes(model.latent),
             "--exclude": set(self.exclude) & set(model.variables),
             "--trials": self.trials and not any(self.trials in (getattr(f, "trials", None), *f.given) for f in bases),
@@ -353,6 +359,7 @@ class Specification:
             default="numbers" if numbers_only else self.task.default_columns,
             unit=self.unit,
             tosses=self._tosses,
+            censorable=True,
             **shared,
         )
 
@@ -378,7 +385,7 @@ class Specification:
             if getattr(self, name) and not any(name in block.base.setting_names() for block in blocks):
                 families = " or ".join(dict.fromkeys(block.title for block in blocks))
                 raise UsageError(f"--{name} does not apply to the {families} family.")
-        return Model(self._latent(_levels([*given, *columns])), blocks)
+        return self._identified(Model(self._latent(_levels([*given, *columns])), blocks))
 
     def blocks(
         self, columns: Sequence[Column], given: Sequence[Column], account: Account, chosen: Mapping[str, str]
@@ -393,12 +400,25 @@ class Specification:
         for column in columns:
             textbook = "categorical" if column.symbols else "gaussian"
             family = asked.get(column.name) or family_named(chosen.get(column.name, textbook))
-            key = family, "" if family.joint else column.name, self.responses.get(column.name)
+            key = (
+                family,
+                "" if family.joint and column.name not in account.censored else column.name,
+                self.responses.get(column.name),
+            )
             groups.setdefault(key, []).append(column)
         return tuple(
             with_terms(_block(family, group, settings), terms, self.given_lags, symbols)
             for (family, _, terms), group in groups.items()
         )
+
+    def _identified(self, model: Model) -> Model:
+        """With any substates, and without what one column on its own could never determine."""
+        first, alone = model.blocks[0], len(model.columns) == 1
+        if alone and first.base.symbolic and (self.per_state or 1) > 1 and not first.given:
+            raise UsageError("--per-state adds nothing to one column of symbols, which has any shape already. Drop it.")
+        if alone and model.latent.unit == "row" and not (model.given or self.labels or first.base.discrete):
+            return model.transform(lambda part: part.configured(shared_zeros=True))
+        return model.with_substates(self.per_state or 1)
 
     def _latent(self, symbols: Levels) -> Latent:
         if self.switching is not None:

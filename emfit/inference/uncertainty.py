@@ -105,6 +105,6 @@ def _without_components(figures: Model, unknown: Bools) -> Model:
     """With no figures for the emissions of the components that are flagged."""
 
     def blanked(value: Floats) -> Floats:
-        return np.where(unknown, np.nan, value.T).T
+        return np.where(unknown.repeat(len(value) // len(unknown)), np.nan, value.T).T
 
     return Model(figures.latent, tuple(block.map(blanked) for block in figures.blocks))

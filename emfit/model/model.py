@@ -1,17 +1,20 @@
 """A model: one latent structure over blocks of columns, each with its family."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
 from math import prod
-from typing import Any
+from operator import iadd
+from typing import Any, cast
 
 import numpy as np
 
 from emfit.arrays import Bools, Floats, Ints
 from emfit.em import Point
 from emfit.model.chunks import UNLABELLED, Chunk, Dataset
+from emfit.model.families.base import substates
 from emfit.model.families.base.family import Family
+from emfit.model.families.base.substates import Substates
 from emfit.model.latent.base import Latent
 from emfit.model.linear import Design, Linear
 from emfit.model.parameters import Part
@@ -28,6 +31,11 @@ class Model:
 
     latent: Latent
     blocks: tuple[Family, ...]
+
+    def __post_init__(self) -> None:
+        if len(nested := self._nested) > 1:
+            copies = (replace(block, substate_weights=nested[0].substate_weights) for block in nested[1:])
+            object.__setattr__(self, "blocks", (nested[0], *copies))
 
     @property
     def k(self) -> int:
@@ -89,7 +97,51 @@ class Model:
     def n_parameters(self) -> int:
         return sum(part.n_parameters for part in self.parts)
 
+    # States that each emit a mixture
+
+    @property
+    def _nested(self) -> tuple[Substates, ...]:
+        """All the blocks, or none."""
+        return cast(tuple[Substates, ...], self.blocks) if self.blocks and isinstance(self.blocks[0], Substates) else ()
+
+    @property
+    def per_state(self) -> int:
+        return self._nested[0].m if self._nested else 1
+
+    @property
+    def families(self) -> tuple[Family, ...]:
+        """The blocks, with a component for each substate if there are any."""
+        return tuple(block.family for block in self._nested) or self.blocks
+
+    def by_substate(self, chunk: Chunk, responsibilities: Floats) -> Floats:
+        """Responsibilities for the components of `families`."""
+        if not (nested := self._nested):
+            return responsibilities
+        return substates.divided(nested, [block.cells(chunk) for block in nested], responsibilities)
+
+    def with_substates(self, m: int) -> "Model":
+        """With m copies of each component within it."""
+        families = [block.components(np.arange(self.k).repeat(m)) for block in self.blocks]
+        return Model(self.latent, Substates.around(families, np.full((self.k, m), 1 / m))) if m > 1 else self
+
+    def substates_in_order(self) -> "Model":
+        """Within each state, by the first column's mean, or else the largest first."""
+        if not (nested := self._nested):
+            return self
+        weights, centres = nested[0].substate_weights, nested[0].family.centres
+        order = np.argsort(-weights if centres is None else centres[:, 0].reshape(weights.shape), kind="stable")
+        order += self.per_state * np.arange(self.k)[:, None]
+        return Model(self.latent, tuple(block.arranged(order) for block in nested))
+
     # Fitting
+
+    def started(self, chunk: Chunk, guesses: Callable[[Family], Floats]) -> "Model":
+        """With each of `families` fitted to its guessed responsibilities."""
+        families = [each.started(each.cells(chunk), guesses(each) * chunk.counts) for each in self.families]
+        if not self._nested:
+            return Model(self.latent, tuple(families))
+        sizes = (guesses(families[0]) @ chunk.counts).reshape(self._nested[0].substate_weights.shape) + 1
+        return Model(self.latent, Substates.around(families, sizes / sizes.sum(axis=-1, keepdims=True)))
 
     def blank(self, chunk: Chunk) -> Bools | None:
         """The entries with nothing observed; None when there are none."""
@@ -101,10 +153,10 @@ class Model:
 
     def log_density(self, chunk: Chunk) -> Floats:
         """A new (..., k, entries) table. A labelled row is impossible under every component but its own."""
-        first, *others = self.blocks
-        table = first.log_density(first.cells(chunk))
-        for block in others:
-            table += block.log_density(block.cells(chunk))
+        if nested := self._nested:
+            table = substates.joint(nested, [block.cells(chunk) for block in nested])[1]
+        else:
+            table = reduce(iadd, (block.log_density(block.cells(chunk)) for block in self.blocks))
         if noise := self.latent.noise:
             row = np.broadcast_to(noise.log_density(chunk.cells(self.columns)), table[..., :1, :].shape)
             table = np.concatenate([table, row], axis=-2)
@@ -114,7 +166,9 @@ class Model:
         return table
 
     def statistics(self, chunk: Chunk, responsibilities: Floats) -> tuple[Sums, ...]:
-        own = responsibilities[..., : self.k, :]
+        own = self.by_substate(chunk, responsibilities[..., : self.k, :])
+        if nested := self._nested:
+            return tuple(block.sums(block.cells(chunk), own) for block in nested)
         return tuple(block.statistics(block.cells(chunk), own) for block in self.blocks)
 
     def fused_mixture_pass(self, chunk: Chunk, log_weights: Floats) -> tuple[Floats, Floats, Sums] | None:
@@ -226,7 +280,9 @@ class Model:
 
     def _drawn(self, rows: Chunk, components: Ints, rng: np.random.Generator) -> Floats:
         values, noise = rows.values.copy(), components < 0
-        for block in self.blocks:
+        if self._nested:
+            components = substates.drawn(self._nested[0].substate_weights, components, rng)
+        for block in self.families:
             drawn = block.predictive(block.cells(rows)).draw(np.maximum(components, 0), rng)
             values[rows.slots(block.columns)] = drawn
         if self.latent.noise:
@@ -243,7 +299,8 @@ class Model:
     def document(self) -> dict[str, Any]:
         """The parameters, as the model file has them."""
         emissions = [{"family": b.base.name, "columns": list(b.columns), **b.document()} for b in self.blocks]
-        return {**self.latent.document(), "emissions": emissions}
+        weights = {"substate_weights": emissions[0].pop("substate_weights")} if self._nested else {}
+        return {**self.latent.document(), **weights, "emissions": emissions}
 
 
 def stack(models: Sequence[Model]) -> Model:

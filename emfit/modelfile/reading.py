@@ -18,6 +18,7 @@ from emfit.limits import MAX_COMPONENTS, MAX_TERMS
 from emfit.model.families import NAMES, family_named
 from emfit.model.families.base.family import Family
 from emfit.model.families.base.regression import regression
+from emfit.model.families.base.substates import Substates
 from emfit.model.families.base.zeros import ZeroInflated
 from emfit.model.latent.base import Latent, Uniform
 from emfit.model.latent.markov import Markov
@@ -94,7 +95,7 @@ def from_dict(document: Any, name: str = "the model") -> Fitted:
     root.check_strict()
     k = root["k"].whole(1, MAX_COMPONENTS)
     with np.errstate(all="ignore"):
-        model = Model(_latent(root, k), tuple(_block(block, k) for block in root["emissions"].items(1, COLUMNS)))
+        model = Model(_latent(root, k), _blocks(root, k))
     remembered = _input(root["input"]) if "input" in root else {}
     if model.latent.unit == "row" and remembered.get("id"):
         model = Model(replace(model.latent, unit="group"), model.blocks)
@@ -152,6 +153,18 @@ def _chain(root: Node, k: int) -> Markov:
     if problem := chain.problem():
         raise EmfitError(f"{root.file}: {problem}.")
     return chain
+
+
+def _blocks(root: Node, k: int) -> tuple[Family, ...]:
+    nodes = root["emissions"].items(1, COLUMNS)
+    if "substate_weights" not in root:
+        return tuple(_block(node, k) for node in nodes)
+    if root["model"].text().lower() != Markov.name:
+        root["substate_weights"].refuse("applies only to a hidden Markov model. Remove it")
+    node = root["substate_weights"]
+    m = len(node.items(k, k)[0].items(2, max(MAX_COMPONENTS // k, 2)))
+    weights = _constrained(node, node.array({"k": k, "substates": m}, ("k", "substates")), SIMPLEX)
+    return Substates.around([_block(node, k * m) for node in nodes], weights)
 
 
 def _block(node: Node, k: int) -> Family:

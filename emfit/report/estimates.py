@@ -197,7 +197,12 @@ def estimate_rows(fitted: Fitted) -> Any:
             for label, index in entries(fitted, part, name):
                 own = np.flatnonzero(estimated(part, name)[:, *index])
                 each = estimates[own, *index]
-                labels += [label] * len(own)
+                if (m := fitted.model.per_state) > 1 and isinstance(part, Family) and name != "substate_weights":
+                    labels, own = labels + [f"{label}, substate {i}" for i in own], own // m
+                elif name == "substate_weights":
+                    labels += [f"weight of substate {j * m + index[0]}" for j in own]
+                else:
+                    labels += [label] * len(own)
                 components.append(np.where(own < fitted.model.k, own, NOISE))
                 figures.append([each.values, each.errors, each.lows, each.highs])
     wanted = {"estimate": True, "se": "standard_errors" in fitted.report}

@@ -143,8 +143,12 @@ def _textbook(fitted: Fitted, parameters: dict[str, Estimates]) -> Iterator[Text
 def _family_tables(fitted: Fitted, parameters: Sequence[dict[str, Estimates]], brief: bool) -> Iterator[TextTable]:
     """One table for each family, and one each for any ratios and correlations."""
     header = fitted.model.latent.noun, *component_labels(fitted)
+    if (m := fitted.model.per_state) > 1:
+        header = "substate", *(f"{j * m + i} in {label}" for j, label in enumerate(header[1:]) for i in range(m))
+        weights = parameters[0]["substate_weights"][*np.divmod(np.arange(len(header) - 1), m)]
+        yield TextTable("Substates", header, [["weight in its state", *weights.probabilities()]])
     families: dict[str, list[_FamilyRows]] = {}
-    for family, estimates in zip(fitted.model.blocks, parameters, strict=True):
+    for family, estimates in zip(fitted.model.families, parameters, strict=True):
         structure = getattr(family.base, "covariance", None)
         title = f"Family {family.title}" + (f", covariance {structure}" if structure else "")
         families.setdefault(title, []).append(_FamilyRows(fitted, family, estimates))
@@ -234,13 +238,7 @@ class _FamilyRows:
         """The mean and sd, for a family whose own parameters do not give them away."""
         base = self.family.base
         names, replaced = base.declared(), base.declared().keys() - self.estimates.keys()
-        if (
-            base.symbolic
-            or "means" in names
-            or (base.discrete and len(names) == 1)
-            or replaced
-            or base.k != self.family.k
-        ):
+        if base.symbolic or "means" in names or (base.discrete and len(names) == 1) or replaced:
             return
         with np.errstate(all="ignore"):
             means, sds = base.predictive().means[:, 0, 0], base.predictive().marginal().std()[:, 0]

@@ -162,7 +162,7 @@ class Rounds:
 
     def _entrants(self, effort: Effort, hints: Sequence[Model]) -> Iterator[list[Candidate]]:
         if self.template.k == 1:
-            yield self._restarted(1)
+            yield self._restarted(1 if self.template.per_state == 1 else max(effort.first_restarts, 1))
             return
         while effort.first_restarts - self.restarts > tuning.LARGEST_ROUND:
             yield self._restarted(tuning.LARGEST_ROUND)

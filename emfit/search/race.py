@@ -61,7 +61,7 @@ def judged(run: em.Run[Model], row_weight: float) -> list[Candidate]:
     """A run's model, or each of its batch. Only here is soundness judged. `row_weight` is that of one real row."""
     model, sizes = run.point.parameters, run.point.sizes
     rows = np.maximum(sizes / row_weight, 0)
-    luck = np.atleast_2d(model.luck(rows) if model.k > 1 else np.zeros(sizes.shape))
+    luck = np.atleast_2d(model.luck(rows) if model.k * model.per_state > 1 else np.zeros(sizes.shape))
     collapsed = ~np.isfinite(luck)
     # What is within the sampling noise of a component's log-likelihood is no reason to pass over the maximum.
     excess = np.where(collapsed, 0, np.maximum(luck - np.sqrt(rows), 0)).sum(axis=-1) * row_weight

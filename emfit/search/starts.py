@@ -119,9 +119,20 @@ def models_from(template: Model, space: Space, tables: Sequence[Floats], rng: np
         hard = np.where(chunk.labels == UNLABELLED, hard * trust, chunk.labels == np.arange(k)[:, None])
     soft = (1 - SOFTNESS) * hard + SOFTNESS * hard.mean(axis=1, keepdims=True) / k
     batch = stack([template] * len(hard))
-    blocks = tuple(b.started(b.cells(chunk), (soft if b.base.discrete else hard) * chunk.counts) for b in batch.blocks)
-    started = Model(batch.latent.seeded(soft, chunk, rng), blocks)
+    batch = Model(batch.latent.seeded(soft, chunk, rng), batch.blocks)
+    if (m := template.per_state) > 1:
+        hard = np.array([np.vstack([_substates(state, space, m, rng) for state in table]) for table in hard])
+        soft = (1 - SOFTNESS) * hard + SOFTNESS * hard.mean(axis=1, keepdims=True) / (k * m)
+    started = batch.started(chunk, lambda family: soft if family.base.discrete else hard)
     return [started.member(i) for i in range(len(hard))]
+
+
+def _substates(state: Floats, space: Space, m: int, rng: np.random.Generator) -> Floats:
+    """One state's guessed rows in m blurred parts: bands in some direction, or a core and its rims."""
+    points = whitened(space.standard, state * space.weights)
+    scores = np.square(points).sum(axis=0) if rng.random() < 0.3 else rng.standard_normal(len(points)) @ points
+    edges = np.sort(scores[pick(state * space.weights, rng, 3 * m - 1)])[2::3]
+    return state * (0.98 * _table(np.searchsorted(edges, scores), m) + 0.02 * rng.dirichlet(np.ones(m), space.n).T)
 
 
 def _table(groups: Ints, k: int) -> Floats:

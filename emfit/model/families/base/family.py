@@ -26,6 +26,12 @@ class Distribution(ABC):
     def ppf(self, q: Any) -> Floats: ...
 
     @abstractmethod
+    def sf(self, x: Any) -> Floats: ...
+
+    @abstractmethod
+    def isf(self, q: Any) -> Floats: ...
+
+    @abstractmethod
     def mean(self) -> Floats: ...
 
     @abstractmethod
@@ -33,12 +39,6 @@ class Distribution(ABC):
 
     def std(self) -> Floats:
         return np.sqrt(self.var())
-
-    def sf(self, x: Any) -> Floats:
-        return 1 - self.cdf(x)
-
-    def isf(self, q: Any) -> Floats:
-        return self.ppf(1 - q)
 
     def interval(self, share: float) -> tuple[Floats, Floats]:
         return self.ppf((1 - share) / 2), self.ppf((1 + share) / 2)
@@ -136,6 +136,10 @@ class Family(Part, ABC):
     def redundant(self, cells: Cells) -> dict[int, Floats]:
         """The columns that add nothing, each with the intercept and slopes that give it from the others."""
         return {}
+
+    def restricted(self, columns: tuple[str, ...]) -> Self:
+        """A template, with only these of its columns."""
+        return replace(self, columns=columns)
 
     @abstractmethod
     def guess(self, cells: Cells, weights: Floats) -> Self:

@@ -81,7 +81,10 @@ class ZeroInflated(Wrapper):
         return np.vstack([self.family.features(self._own(cells)), 1 - zero])
 
     def started(self, cells: Cells, guesses: Floats) -> Self:
+        """A component of zeros alone is tried too: from inside, it would sooner collapse onto some stray value."""
         zeros = np.clip(self.maximize(self.statistics(cells, guesses)).zeros, _MARGIN, 1 - _MARGIN)
+        tried = np.resize([False, False, False, not self.shared_zeros], (*zeros.shape[:-1], 1))
+        zeros = PROBABILITY.inside(np.where(tried & (zeros > 0.9), 1.0, zeros))
         return replace(self, family=self.family.started(self._own(cells), guesses), zeros=zeros)
 
     def _otherwise(self, cells: Cells) -> Floats:
@@ -189,6 +192,9 @@ class _WithAtom(Distribution):
     def cdf(self, x: Any) -> Floats:
         return np.asarray(self.zeros * np.greater_equal(x, 0) + (1 - self.zeros) * self.other.cdf(x))
 
+    def sf(self, x: Any) -> Floats:
+        return np.asarray(self.zeros * np.less(x, 0) + (1 - self.zeros) * self.other.sf(x))
+
     def pdf(self, x: Any) -> Floats:
         """Without the zeros."""
         return np.asarray((1 - self.zeros) * self.other.pdf(x))
@@ -200,6 +206,10 @@ class _WithAtom(Distribution):
         negative = (1 - self.zeros) * self.other.cdf(-1e-300)
         rest = np.clip(ratio(q - self.zeros * (q > negative), 1 - self.zeros), 0, 1)
         return np.where((q > negative) & (q <= negative + self.zeros), 0.0, self.other.ppf(rest))
+
+    def isf(self, q: Any) -> Floats:
+        far = q < (1 - self.zeros) * self.other.sf(0)
+        return np.where(far, self.other.isf(np.minimum(ratio(q, 1 - self.zeros), 1)), self.ppf(1 - q))
 
     def mean(self) -> Floats:
         return np.asarray((1 - self.zeros) * self.other.mean())
