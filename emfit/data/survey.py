@@ -21,6 +21,7 @@ from emfit.model.model import Model
 from emfit.model.terms import name_of
 
 _log = logging.getLogger("emfit")
+_UNKNOWN_MOVE = "Under --switching every step needs its covariates, even a missed one that --every adds. Fill it in."
 
 
 class Places(Protocol):
@@ -127,6 +128,8 @@ def _check_covariates(model: Model, data: Dataset, places: Places) -> None:
     faults, lacking = zip(*each_chunk(data, partial(_covariates, model)), strict=True)
     if fault := next(filter(None, faults), None):
         cell, why = fault
+        if why is _UNKNOWN_MOVE:  # no cell is quoted, as a missed step has none
+            raise EmfitError(f"{places.locate(cell.position)}: a step here has no value of {cell.column!r}. {why}")
         raise EmfitError(
             f"{places.locate(cell.position)}: {places.cell(cell.position, cell.column) or 'an empty cell'} in column"
             f" {cell.column!r} {why}"
@@ -154,8 +157,8 @@ def _covariates(model: Model, chunk: Chunk) -> tuple[tuple[Cell, str] | None, in
         why = "differs from the first row of its ID. A covariate of --membership must be constant within an ID."
         faults.append((first_flagged(chunk, model.latent.given, varies), why))
     if model.latent.unit == "sequence":
-        why = "leaves the move into this row unknown. Under --switching every row needs its covariates: fill it in."
-        faults.append((first_flagged(chunk, model.latent.given, np.isnan(chunk.cells(model.latent.given).values)), why))
+        missing = np.isnan(chunk.cells(model.latent.given).values)
+        faults.append((first_flagged(chunk, model.latent.given, missing), _UNKNOWN_MOVE))
     lacking = np.isnan(chunk.cells(tuple(name for design in model.designs for name in design.columns)).values)
     first = next(((cell, why) for cell, why in faults if cell), None)
     return first, int(np.count_nonzero(chunk.by_row(lacking).any(axis=0)))

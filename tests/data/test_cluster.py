@@ -105,6 +105,13 @@ def test_interleaved_sequences_stay_whole_through_a_transform(same, starts, tmp_
     same(emfit.hmm, saved(tmp_path, frame), "2 of 2", init=starts[emfit.hmm], id="track", transform="diff", **TEXTBOOK)
 
 
+@pytest.mark.parametrize("chain", [{"switching": "z"}, {"dwell": "poisson"}], ids=["switching", "dwell"])
+def test_other_kinds_of_chain(same, tmp_path, chain):
+    frames = [regimes(rows).assign(z=np.cos(np.arange(rows))) for rows in (400, 500)]
+    start = emfit.hmm(frames[0], 2, columns="x", family="gaussian", starts=1, max_iter=1, **chain)
+    same(emfit.hmm, saved(tmp_path, *frames), BY_FILE, init=start, **TEXTBOOK)
+
+
 def test_one_sequence_stays_on_one_worker(same, starts, tmp_path):
     same(emfit.hmm, saved(tmp_path, regimes()), "1 of 2", init=starts[emfit.hmm], **TEXTBOOK)
 

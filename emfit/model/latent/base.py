@@ -93,6 +93,15 @@ class Latent(Part, ABC):
     def seeded(self, responsibilities: Floats, chunk: Chunk, rng: np.random.Generator) -> Self:
         """A batch of starting values to go with a batch of guessed responsibilities, (batch, k, entries)."""
 
+    @property
+    def pilot(self) -> "Latent | None":
+        """A much cheaper structure whose best fit is a good start for this one, if there is any."""
+        return None
+
+    def following(self, pilot: Any) -> Self:
+        """The start that a fitted `pilot` gives."""
+        return self
+
     @abstractmethod
     def expect(self, emissions: Emissions, chunks: Sequence[Chunk]) -> Statistics:
         """The E-step."""

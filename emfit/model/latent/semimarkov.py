@@ -101,10 +101,19 @@ class SemiMarkov(Markov):
         return super().resized(k).assigned(transitions=jumps, **dict.fromkeys(self._law, np.ones(k)))
 
     def seeded(self, responsibilities: Floats, chunk: Chunk, rng: np.random.Generator) -> Self:
-        """With the mean stays of a Markov chain's start."""
-        guess = self.guessed_transitions(responsibilities, rng)
-        staying, jumps = guess.diagonal(0, -2, -1), guess * (self.transitions > 0)
-        means = np.clip(staying / jumps.sum(axis=-1), 0.01, chunk.rows)
+        return self._like(self.guessed_transitions(responsibilities, rng))
+
+    @property
+    def pilot(self) -> Markov:
+        return Markov(start=self.start, transitions=self.transitions).resized(self.k)
+
+    def following(self, pilot: Any) -> Self:
+        return replace(self._like(pilot.transitions), start=pilot.start)
+
+    def _like(self, transitions: Floats) -> Self:
+        """With a Markov chain's jumps and mean stays."""
+        jumps = transitions * (self.transitions > 0)
+        means = np.clip(transitions.diagonal(0, -2, -1) / jumps.sum(axis=-1), 0.01, _LONGEST_MEAN)
         return replace(self, transitions=SPARSE_SIMPLEX.estimate(jumps, self.transitions), dwell_means=means)
 
     def count(self, name: str) -> int:

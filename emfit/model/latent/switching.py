@@ -66,7 +66,7 @@ class Switching(Markov):
     def _sums(self, chunk: Chunk, smoothed: chain.Smoothed) -> Sums:
         terms, rows = self._terms(chunk), max(256, _TILE_CELLS // self.logit.values.size)
         tiles = (slice(first, first + rows) for first in range(0, chunk.entries, rows))
-        sums = zip(*(self.logit.sums(terms[:, tile], smoothed.pairs[..., tile]) for tile in tiles), strict=True)
+        sums = zip(*(self.logit.sums(terms[:, tile], smoothed.pairs[..., tile].copy()) for tile in tiles), strict=True)
         return smoothed.first, *(reduce(operator.add, each) for each in sums)
 
     def maximize(self, sums: Sums) -> Self:

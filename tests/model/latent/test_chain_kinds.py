@@ -90,7 +90,7 @@ def test_a_missing_covariate_is_named_by_its_line(tmp_path):
     frame.loc[40, "z"] = np.nan
     frame.to_csv(tmp_path / "gap.csv", index=False)
     for use in lambda path: emfit.hmm(path, 2, switching="z", **PLAIN), fitted("switching").predict:
-        with pytest.raises(emfit.EmfitError, match=r"gap\.csv, line 42: an empty cell in column 'z'"):
+        with pytest.raises(emfit.EmfitError, match=r"gap\.csv, line 42: a step here has no value of 'z'"):
             use(tmp_path / "gap.csv")
 
 
