@@ -111,6 +111,42 @@ def tracks():
     return pd.concat(tables), np.concatenate(truths)
 
 
+def positions():
+    """Hourly fixes of two animals, to the metre, with some missed. The truth: when each is travelling."""
+    rng = np.random.default_rng(8)
+    tables, truths = [], []
+    for animal in ("elk-02", "elk-19"):
+        travelling = chain(rng, 300, (0.92, 0.85))
+        step = rng.gamma(np.array([1.5, 4])[travelling], np.array([40, 150])[travelling])
+        step *= travelling | (rng.random(300) > 0.1)  # at rest
+        heading = rng.vonmises(np.array([np.pi, 0])[travelling], np.array([0.5, 4])[travelling]).cumsum()
+        place, kept = (step * np.exp(1j * heading)).cumsum().round() + 512_000 + 4_980_000j, rng.random(300) > 0.02
+        times = pd.date_range("2024-06-01", periods=300, freq="h").strftime("%Y-%m-%d %H:%M")
+        east, north = place.real.astype(int), place.imag.astype(int)
+        tables.append(pd.DataFrame({"animal": animal, "time": times, "east": east, "north": north})[kept])
+        truths.append(travelling[kept])
+    return pd.concat(tables), np.concatenate(truths)
+
+
+def rain():
+    """Four years of a gauge, in millimetres. The truth: which days fall in a wet spell."""
+    rng = np.random.default_rng(9)
+    days = pd.date_range("2021-01-01", "2024-12-31")
+    wet = chain(rng, len(days), (0.9, 0.8))
+    amounts = rng.gamma(np.array([1, 1.8])[wet], np.array([1, 5])[wet]).round(1)
+    amounts *= rng.random(len(days)) < np.array([0.12, 0.9])[wet]
+    return pd.DataFrame({"date": days.strftime("%Y-%m-%d"), "rain": amounts}), wet
+
+
+def viral_load():
+    """Copies a millilitre, as a laboratory reports them. The truth: each patient's real load."""
+    rng = np.random.default_rng(10)
+    suppressed = rng.random(500) < 0.6
+    load = rng.lognormal(np.log(np.where(suppressed, 60, 40_000)), np.where(suppressed, 1.0, 1.6))
+    cells = np.select([load < 50, load > 750_000], ["<50", ">750000"], load.round().astype(int).astype(str))
+    return pd.DataFrame({"patient": [f"P{number:03}" for number in range(1, 501)], "load": cells}), load
+
+
 def survey():
     """Six answers of 600 people, with their age and sex. The truth: who is in the class that agrees."""
     rng = np.random.default_rng(11)
@@ -161,7 +197,8 @@ def runs_new():
 
 
 def main():
-    for simulate in (prices, last_month, this_month, tracks, survey, growth, rates, runs_sound, runs_worn, runs_new):
+    tables = prices, last_month, this_month, tracks, survey, growth, rates, runs_sound, runs_worn, runs_new
+    for simulate in (*tables, positions, rain, viral_load):
         simulate()[0].to_csv(FOLDER / f"{simulate.__name__}.csv", index=False, lineterminator="\n")
     alleles()[0].to_csv(FOLDER / "alleles.tsv", sep="\t", index=False, lineterminator="\n")
     (FOLDER / "genome.fa").write_text(genome()[0], encoding="ascii", newline="\n")

@@ -264,7 +264,22 @@ def test_the_paper_has_the_ages_of_the_true_classes_and_their_answers(recipes):
 
 
 def test_animal_tracks_give_the_behaviour(recipes):
-    assert (pd.read_csv(recipes / "behaviour.csv")["state"] == truth("tracks")).mean() > 0.95
+    assert (pd.read_csv(recipes / "behaviour.csv")["state"] == truth("positions")).mean() > 0.95
+
+
+def test_simulated_weather_is_as_dry_as_the_real(recipes):
+    real, drawn = (pd.read_csv(recipes / name)["rain"] for name in ("sample_data/rain.csv", "weather.csv"))
+    zeros = json.loads((recipes / "spells.json").read_bytes())["emissions"][0]["zeros"]
+    assert zeros == pytest.approx([0.88, 0.1], abs=0.05)
+    assert (drawn.min(), (drawn == 0).mean()) == pytest.approx((0, (real == 0).mean()), abs=0.03)
+
+
+def test_loads_below_the_limit_are_recovered(recipes):
+    block, real = json.loads((recipes / "loads.json").read_bytes())["emissions"][0], truth("viral_load")
+    assert [*block["log_means"], *block["log_sds"]] == pytest.approx([np.log(60), np.log(40_000), 1, 1.6], abs=0.2)
+    assert pd.read_csv(recipes / "loads.csv")["load"][real < 50].mean() == pytest.approx(
+        real[real < 50].mean(), rel=0.1
+    )
 
 
 def test_the_survey_gives_the_planted_odds(recipes):

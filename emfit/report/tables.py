@@ -208,7 +208,7 @@ class _FamilyRows:
 
     def _widths(self, name: str) -> Iterator[list[str]]:
         word = "sd" if name == "covariances" else singular(name)
-        word = f"residual {word}" if any(terms_of(self.family, each) for each in self.estimates) else word
+        word = f"residual {word}" if any(terms_of(self.family, each) for each in self.family.declared()) else word
         for label, index in entries(self.fitted, self.family, name):
             if index[-1] == index[-2]:
                 yield [f"{word} of {label.partition(' of ')[2]}", *self.estimates[name][:, *index].roots().amounts()]
