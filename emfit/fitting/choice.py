@@ -6,7 +6,7 @@ from typing import Any
 from emfit.fitting.form_choice import Chosen
 from emfit.fitting.specification import Specification
 from emfit.model.chunks import Chunk
-from emfit.model.families.base.covariance import distinct_structures, unit_free_structures
+from emfit.model.families.base.covariance import distinct_structures, structure_named, unit_free_structures
 from emfit.model.model import Model
 from emfit.search.selection import Alternative, Entry, Selection
 
@@ -34,13 +34,16 @@ def with_structures(base: Alternative, spec: Specification, sample: Chunk) -> li
     widths = [len(block.columns) for block in base.template.blocks if "covariance" in block.base.setting_names()]
     if not widths or not spec.chooses_covariance:
         return [base]
+    names = (distinct_structures if spec.auto else unit_free_structures)(max(widths))
+    # Floors differ only between the structures that are diagonal and those that are not.
+    floored = {True: base.template.restructured("diag").calibrated(sample), False: base.template}
     return [
         Alternative(
-            base.template.restructured(name).calibrated(sample),
+            floored[structure_named(name).diagonal].restructured(name),
             {**base.options, "covariance": name},
             base.textbook and name == "full",
         )
-        for name in (distinct_structures if spec.auto else unit_free_structures)(max(widths))
+        for name in names
     ]
 
 

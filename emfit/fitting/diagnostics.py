@@ -23,13 +23,13 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, spec: Spec
         advice = "Raise --max-iter" if spec.max_iter is not None else "Try a smaller k"
         message = f"Stopped at iteration {best.iterations:,}, short of the maximum. {advice}, or go on with --init."
         notices.append(Notice("not_converged", message))
-    twins = _twins(model, sample.chunk)
+    twins, rows = _twins(model, sample.chunk), best.sizes.sum() / min(sample.row_weight, 1)
     if twins and start is not None and _twins(start, sample.chunk, 1e-12):
         message = f"{noun.capitalize()}s {twins[0]} and {twins[1]} start alike, and EM cannot part them. Vary --init."
         notices.append(Notice("identical_start", message))
     if reason := _unidentifiable(best, sample, twins):
         notices.append(Notice("not_identifiable", reason))
-    elif model.k > 1 and model.n_parameters > (rows := best.sizes.sum() / min(sample.row_weight, 1)) + 0.5:
+    elif model.k > 1 and model.n_parameters > rows + 0.5 and (spec.k or start):  # or else BIC has allowed for it
         message = (
             f"The model has {model.n_parameters:,} parameters for {rows:,.0f} rows, so its {noun}s may be chance."
             f" Compare a smaller k{simpler}, or fewer columns."

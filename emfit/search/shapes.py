@@ -58,5 +58,6 @@ def drifting(model: Model, sample: Chunk, smooth: bool = False) -> list[str]:
 
 def free_cells(model: Model) -> float:
     """How many parameters the data can fix at most. That is finite if rows are alike and have few possible values."""
-    alike = model.latent.unit == "row" and set(model.given) <= set(model.typical_given)
-    return prod(float(block.outcomes) for block in model.blocks) - 1 if alike else np.inf
+    cells = prod(float(block.outcomes) for block in model.blocks)
+    alike = cells < np.inf and model.latent.unit == "row" and set(model.given) <= set(model.typical_given)
+    return cells - 1 if alike else np.inf
