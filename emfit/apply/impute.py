@@ -17,9 +17,9 @@ from emfit.data import Reading
 from emfit.errors import UsageError
 from emfit.model.cells import Cells, censoring
 from emfit.model.chunks import Chunk
-from emfit.model.families.base.covariance import variances
 from emfit.model.families.base.elliptical import Elliptical
 from emfit.model.families.base.family import Family
+from emfit.model.linalg import variances
 from emfit.model.model import Model
 from emfit.modelfile.fitted import Fitted
 

@@ -248,4 +248,6 @@ class Fitting:
         labels = self.read.label_names or (spec.init.names if isinstance(spec.init, Fitted) else None)
         names = tuple(labels[i] if i < len(labels) else f"unnamed {i}" for i in order) if labels else None
         logs = {"transform": spec.reading.transform} if self.chosen and self.chosen.form.logged else {}
-        return Fitted(best.model, self.read.account.input | logs, names, report, (*self.notices, *notices))
+        return Fitted(
+            best.model.packed(False), self.read.account.input | logs, names, report, (*self.notices, *notices)
+        )

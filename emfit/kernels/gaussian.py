@@ -2,8 +2,8 @@
 
 Data is d × n. Means are B × k × d. Whiteners, B × k × d × d, are the inverses of the covariances' lower Cholesky
 factors. With r = weight × responsibility, the moments of a component are its size Σ r, its sums Σ r (x − mean) and its
-scatter Σ r (x − mean)(x − mean)ᵀ, of which `diagonal` computes the diagonal only. Any kind of array will do, and any
-number of threads may call at once.
+scatter Σ r (x − mean)(x − mean)ᵀ, of which `diagonal` computes the diagonal only. Diagonal whiteners may come as
+d × 1 columns, and the scatter then does too. Any kind of array will do, and any number of threads may call at once.
 """
 
 from collections.abc import Iterator
@@ -77,8 +77,8 @@ def mixture_pass(
     """
     if weights is not None:
         _check_shape(weights, x.shape[1:])
-    model = _model(x, log_weights, means, whiteners)
-    out = np.zeros(len(means)), np.zeros(log_weights.shape), *_no_moments(means)[1:]
+    model = _model(x, log_weights, means, whiteners, diagonal)
+    out = np.zeros(len(means)), np.zeros(log_weights.shape), np.zeros(means.shape), np.zeros(whiteners.shape)
     noisy = log_weights.shape != means.shape[:2]
     if gaps and noisy:
         raise ValueError("noise needs complete rows")
@@ -114,9 +114,10 @@ def t_mixture_pass(
     """
     if weights is not None:
         _check_shape(weights, x.shape[1:])
-    (batch, k, d), rows, model = means.shape, tile_rows(len(x)), _model(x, log_weights, means, whiteners)
+    (batch, k, d), rows, model = means.shape, tile_rows(len(x)), _model(x, log_weights, means, whiteners, diagonal)
     _check_shape(df, (batch, k))
-    out, more = (np.zeros(batch), np.zeros(log_weights.shape), *_no_moments(means)[1:]), np.zeros((batch, k, 3))
+    out = np.zeros(batch), np.zeros(log_weights.shape), np.zeros(means.shape), np.zeros(whiteners.shape)
+    more = np.zeros((batch, k, 3))
     tiles, room = new_tiles(d, log_weights.shape[1], rows), aligned(2, k, rows)
     _t_pass(as_data(x, weights, rows), model, frozen(df), bool(diagonal), tiles, room, out, more)
     return *out[:3], _mirrored(out[3]), np.moveaxis(more, -1, 0)
@@ -125,26 +126,32 @@ def t_mixture_pass(
 def log_densities(x: Floats, means: Floats, whiteners: Floats, *, diagonal: bool) -> Floats:
     """The B × k × n log-densities of complete data."""
     (batch, k, d), n = means.shape, x.shape[1]
-    model, out = _model(x, np.zeros((batch, k)), means, whiteners), np.empty((batch, k, n))
+    model, out = _model(x, np.zeros((batch, k)), means, whiteners, diagonal), np.empty((batch, k, n))
     _log_densities(frozen(x), model, bool(diagonal), new_tiles(d, 1, tile_rows(d)), out)
     return out
 
 
-def moments(x: Floats, responsibilities: Floats, means: Floats, *, diagonal: bool) -> tuple[Floats, Floats, Floats]:
+def moments(
+    x: Floats, responsibilities: Floats, means: Floats, *, diagonal: bool, packed: bool = False
+) -> tuple[Floats, Floats, Floats]:
     """The sizes, sums and scatter of complete data, from B × k × n responsibilities that include any weights."""
     (batch, k, _), (d, n) = means.shape, x.shape
     _check_shape(means, (batch, k, d))
     _check_shape(responsibilities, (batch, k, n))
-    sizes, sums, scatter = out = _no_moments(means)
+    sizes, sums, scatter = out = (
+        np.zeros((batch, k)),
+        np.zeros(means.shape),
+        np.zeros((batch, k, d, 1 if diagonal and packed else d)),
+    )
     _moments(frozen(x), frozen(responsibilities), frozen(means), bool(diagonal), new_tiles(d, k, tile_rows(d)), out)
     return sizes, sums, _mirrored(scatter)
 
 
-def _model(x: Floats, log_weights: Floats, means: Floats, whiteners: Floats) -> Model:
+def _model(x: Floats, log_weights: Floats, means: Floats, whiteners: Floats, diagonal: bool) -> Model:
     peaks, k = log_weights.astype(float), means.shape[1]
-    peaks[:, :k] += (np.log(whiteners.diagonal(0, -2, -1)) - HALF_LOG_2PI).sum(axis=-1)
+    peaks[:, :k] += (np.log(_diagonals(whiteners)) - HALF_LOG_2PI).sum(axis=-1)
     _check_shape(means, (*peaks[:, :k].shape, len(x)))
-    _check_shape(whiteners, (*means.shape, len(x)))
+    _check_shape(whiteners, (*means.shape, 1 if diagonal and whiteners.shape[-1] == 1 else len(x)))
     return frozen(peaks), frozen(means), frozen(whiteners)
 
 
@@ -154,12 +161,12 @@ def _check_shape(array: Floats, shape: tuple[int, ...]) -> None:
         raise ValueError(f"expected an array of shape {shape}, not {array.shape}")
 
 
-def _no_moments(means: Floats) -> tuple[Floats, Floats, Floats]:
-    return np.zeros(means.shape[:2]), np.zeros(means.shape), np.zeros((*means.shape, means.shape[2]))
+def _diagonals(matrices: Floats) -> Floats:
+    return matrices[..., 0] if matrices.shape[-1] == 1 else matrices.diagonal(0, -2, -1)
 
 
 def _mirrored(lower: Floats) -> Floats:
-    return np.where(_lower_triangle(lower.shape[-1]), lower, lower.swapaxes(-1, -2))
+    return lower if lower.shape[-1] == 1 else np.where(_lower_triangle(lower.shape[-1]), lower, lower.mT)
 
 
 @cache
@@ -332,7 +339,7 @@ def _diagonal_gaps_pass(x: Floats, weights: Floats | None, model: Model, out: St
     _, k, d = means.shape
     if (blank := np.isnan(x).all(axis=0)).any():
         weights = np.where(blank, 0.0, 1.0 if weights is None else weights)
-    scales, rows = frozen(whiteners.diagonal(0, -2, -1)), tile_rows(d)
+    scales, rows = frozen(_diagonals(whiteners)), tile_rows(d)
     refunds = 2 * (np.log(scales) - HALF_LOG_2PI)  # as a squared distance, this cancels a column's part of the peak
     _diagonal_gaps(as_data(x, weights, rows), (peaks, means, scales), refunds, new_tiles(d, k, rows), out)
 

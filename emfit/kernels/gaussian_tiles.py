@@ -93,7 +93,7 @@ def log_density(
     for t in range(0, width, STRIP):
         distance = splat_strip(0.0)
         for i in range(alone):
-            a = (load_strip(tile, (i, t)) - element(mean, i)) * element(whitener, (i, i))
+            a = (load_strip(tile, (i, t)) - element(mean, i)) * element(whitener, (i, min(i, whitener.shape[1] - 1)))
             distance += a * a
         store(spare, (0, 0), load_strip(tile, (0, t)) - element(mean, 0))
         for i in range(alone, d, 2):
@@ -178,7 +178,7 @@ def add_moments(
             first += weighted
             second += weighted * a
         add_totals(sums, i, first)
-        add_totals(scatter, (i, i), second)
+        add_totals(scatter, (i, min(i, scatter.shape[1] - 1)), second)
     for i in range(alone, d, 2):
         sa = sb = aa = ba = bb = splat_strip(0.0)
         ma, mb = element(mean, i), element(mean, i + 1)
@@ -250,7 +250,7 @@ def add_diagonal_moments_with_gaps(
             a = where_less(a, math.inf, a, deviation)
             second += a * share * a
         add_totals(sums, i, first)
-        add_totals(scatter, (i, i), second)
+        add_totals(scatter, (i, min(i, scatter.shape[1] - 1)), second)
     return line_total(shares, width)
 
 

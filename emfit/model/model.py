@@ -251,6 +251,9 @@ class Model:
         """With k copies of the first component."""
         return Model(self.latent.resized(k), tuple(block.components(np.zeros(k, dtype=int)) for block in self.blocks))
 
+    def packed(self, on: bool = True) -> "Model":
+        return self.transform(lambda part: part.packed(on))
+
     def restructured(self, covariance: str) -> "Model":
         """With this covariance structure in each block that has one. `Part.conformed` brings the matrices into it."""
         return self.transform(lambda part: part.configured(covariance=covariance))

@@ -145,10 +145,10 @@ class PositiveDefinite(Constraint):
         return value.size // d * (d + 1) // 2
 
     def unconstrain(self, value: Floats) -> Floats:
-        return linalg.cholesky(value)
+        return np.sqrt(value) if linalg.is_packed(value) else linalg.cholesky(value)
 
     def constrain(self, coordinates: Floats) -> Floats:
-        return coordinates @ coordinates.mT
+        return coordinates**2 if linalg.is_packed(coordinates) else coordinates @ coordinates.mT
 
     def problem(self, value: Floats) -> str | None:
         complaint = "must be symmetric and positive definite"
@@ -305,6 +305,10 @@ class Part:
     def clamped(self) -> Self:
         """Brought back within any bounds that the M-step keeps beyond the declared constraints."""
         return self.within(lambda part: part.clamped())
+
+    def packed(self, on: bool = True) -> Self:
+        """In the form that is cheapest to iterate on, or else back in the declared one."""
+        return self.within(lambda part: part.packed(on))
 
     def conformed(self) -> Self:
         """The nearest values that the settings allow."""

@@ -63,7 +63,7 @@ class Search:
 
     def one_start(self, template: Model) -> Model:
         rng, space = np.random.default_rng(self.sampler.seed), Space(template, self.sampler.sample().chunk)
-        return models_from(template, space, [restart(space, template.k, 0, rng)], rng)[0]
+        return models_from(template, space, [restart(space, template.k, 0, rng)], rng)[0].packed(False)
 
     def scored(self, candidate: Candidate) -> Candidate:
         """Evaluated on all the data."""

@@ -110,9 +110,10 @@ class Runner:
                 watch(Candidate(point.parameters, so_far, point.sizes, votes=candidate.votes))
 
         history = [np.array(value) for value in candidate.trace[:-1]]
-        point, stepping = self._evaluate(candidate.model), self.stepping
+        point, stepping = self._evaluate(candidate.model.packed()), self.stepping
         run = em.run(self._evaluate, point, stepping.tolerance, stepping.cap, stepping.step(), report, history)
-        return replace(judged(run, self.row_weight)[0], votes=candidate.votes)
+        model = run.point.parameters.packed(False)
+        return replace(judged(run, self.row_weight)[0], model=model, votes=candidate.votes)
 
     def advance(self, candidates: Sequence[Candidate], cycles: int) -> list[Candidate]:
         """Continue many runs, in batches, for up to `cycles` accelerated iterations or as many passes."""
@@ -131,7 +132,7 @@ class Runner:
 
     def _advance(self, iterations: int, batch: Sequence[Candidate]) -> list[Candidate]:
         iterations = min(iterations, self.stepping.cap - max(candidate.iterations for candidate in batch))
-        point = self._evaluate(stack([candidate.model for candidate in batch]))
+        point = self._evaluate(stack([candidate.model.packed() for candidate in batch]))
         run = em.run(self._evaluate, point, self.tolerance * self.row_weight, iterations, self.stepping.step())
         pairs = zip(batch, judged(run, self.row_weight), strict=True)
         return [replace(new, trace=(*old.trace[:-1], *new.trace), votes=old.votes) for old, new in pairs]

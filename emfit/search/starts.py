@@ -10,7 +10,7 @@ from emfit.arrays import Floats, Ints, ratio, softmax
 from emfit.model.chunks import UNLABELLED, Chunk
 from emfit.model.families.base.regression import Regression
 from emfit.model.model import Model, stack
-from emfit.search.tuning import SOFTNESS, TRIAL_LINES
+from emfit.search.tuning import MOST_AXES, SOFTNESS, TRIAL_LINES
 
 
 class Space:
@@ -35,6 +35,9 @@ class Space:
             if isinstance(part, Regression) and model.latent.unit != "group" and not model.latent.ordered
         ]
         self.standard = np.array([_standardised(feature) for feature in features])
+        if len(features) > MOST_AXES:
+            centred, _, axes = principal_axes(self.standard, self.weights)
+            self.standard = axes[:, -MOST_AXES:].T @ centred
 
     @cached_property
     def white(self) -> Floats:
@@ -118,7 +121,7 @@ def models_from(template: Model, space: Space, tables: Sequence[Floats], rng: np
         trust = np.resize([1e-3, 1.0], (len(hard), 1, 1))
         hard = np.where(chunk.labels == UNLABELLED, hard * trust, chunk.labels == np.arange(k)[:, None])
     soft = (1 - SOFTNESS) * hard + SOFTNESS * hard.mean(axis=1, keepdims=True) / k
-    batch = stack([template] * len(hard))
+    batch = stack([template.packed()] * len(hard))
     batch = Model(batch.latent.seeded(soft, chunk, rng), batch.blocks)
     if (m := template.per_state) > 1:
         hard = np.array([np.vstack([_substates(state, space, m, rng) for state in table]) for table in hard])

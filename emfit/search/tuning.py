@@ -12,6 +12,7 @@ GUESS_CELLS = 1 << 19  # in the guesses that are held at once, which bounds thei
 # Starts
 SOFTNESS = 0.05  # a discrete family must not start at a probability or rate of 0, which EM never leaves
 TRIAL_LINES = 8  # through random rows: enough for one to lie along a line that holds a third of the rows
+MOST_AXES = 64  # principal ones, in which guesses see a wide table: groups seldom show in the rest
 LARGEST_ROUND = 32  # of restarts; progress is reported, and the best kept, between rounds
 
 # The race. A stage is a number of accelerated iterations, and the share of the entrants that runs them.

@@ -8,8 +8,8 @@ import numpy as np
 from emfit.arrays import Floats, Ints
 from emfit.model.cells import Cells
 from emfit.model.families.base import censoring
-from emfit.model.families.base.covariance import variances
 from emfit.model.families.base.elliptical import Elliptical
+from emfit.model.linalg import is_packed, variances
 from emfit.model.parameters import POSITIVE_DEFINITE, Fraction, parameter
 from emfit.model.statistics import Sums
 
@@ -48,7 +48,17 @@ class Gaussian(Elliptical):
             from emfit.kernels.gaussian import moments
 
             shares, means = self._as_batch(responsibilities), self._as_batch(self.means)
-            return tuple(self._unbatched(*moments(cells.whole_rows, shares, means, diagonal=self.whitening.diagonal)))
+            return tuple(
+                self._unbatched(
+                    *moments(
+                        cells.whole_rows,
+                        shares,
+                        means,
+                        diagonal=self.whitening.diagonal,
+                        packed=is_packed(self.covariances),
+                    )
+                )
+            )
         deviations = self.whitening.deviations(cells)
         sums, scatter = deviations.moments(responsibilities, responsibilities)
         return responsibilities.sum(axis=-1), sums, scatter, *deviations.products(responsibilities, cells.design)

@@ -12,6 +12,7 @@ import numpy as np
 from emfit.arrays import Bools, Floats, Ints, ratio
 from emfit.errors import UsageError, suggestion
 from emfit.model import linalg
+from emfit.model.linalg import diagonal_like, is_packed, variances
 
 _MOST_STEPS = 200
 _SETTLED = 1e-13  # a gain in log-likelihood for each row
@@ -92,6 +93,7 @@ class Orientation:
 
     diagonal: ClassVar[bool] = False
     shared: ClassVar[bool] = False
+    lazy: ClassVar[bool] = False  # whether the first axes are just the current ones, and so no step
 
     def count(self, k: int, d: int) -> int:
         return 0 if self.diagonal else (1 if self.shared else k) * d * (d - 1) // 2
@@ -110,13 +112,13 @@ class Upright(Orientation):
     diagonal = True
 
     def first(self, scatter: Floats, current: Floats) -> Floats:
-        return np.eye(scatter.shape[-1])
+        return np.empty(0)
 
 
 class Common(Orientation):
     """One set of axes for components of different shapes: Flury's common principal components."""
 
-    shared = True
+    shared = lazy = True
 
     def first(self, scatter: Floats, current: Floats) -> Floats:
         # Uneven weights, or one component's long axis could cancel another's.
@@ -139,6 +141,8 @@ class Common(Orientation):
 
 class Pooled(Common):
     """One set of axes for components of one shape: those of all the scatter, with the volumes divided out."""
+
+    lazy = False
 
     def first(self, scatter: Floats, current: Floats) -> Floats:
         return self.turned(current, scatter, np.diagonal(current, axis1=-2, axis2=-1))
@@ -184,6 +188,11 @@ class Structure:
         return self.volume.equal and self._direct
 
     @cached_property
+    def proportional(self) -> bool:
+        """Whether the matrices differ in volume at most."""
+        return self.shape.equal and self.orientation.shared
+
+    @cached_property
     def _affine(self) -> bool:
         """Whether the structure survives any linear change of the columns."""
         return not self.diagonal and self.shape.equal == self.orientation.shared
@@ -218,13 +227,13 @@ class Structure:
         return matrices
 
     def _averaged(self, scatter: Floats, sizes: Floats, current: Floats, floor: Floats) -> Floats:
-        matrices, d = ratio(self.volume.pooled(scatter, -3), self.volume.pooled(sizes, -3), current), len(floor)
+        matrices = ratio(self.volume.pooled(scatter, -3), self.volume.pooled(sizes, -3), current)
+        if not self.diagonal:
+            return lift(matrices, floor)
+        spreads = variances(matrices)
         if self.shape.spherical:
-            matrices = np.trace(matrices, axis1=-2, axis2=-1)[..., None, None] / d * np.eye(d)
-            floor = np.full(d, floor.max())
-        if self.diagonal:
-            return np.maximum(variances(matrices), floor)[..., None] * np.eye(d)
-        return lift(matrices, floor)
+            spreads, floor = spreads.mean(axis=-1, keepdims=True), np.full(len(floor), floor.max())
+        return diagonal_like(current, np.maximum(spreads, floor))
 
     def _bounded(
         self, scatter: Floats, sizes: Floats, current: Floats, floor: Floats, steps: int
@@ -257,7 +266,7 @@ class Structure:
         stepwise = self.orientation.shared or (self.shape.equal and not self.volume.equal)
         spreads = self.shape.spreads(self.volume, sums, sizes, least, spreads)
         enough, settled = _SETTLED * sizes.sum(axis=(-2, -1)), np.zeros(sizes.shape[:-2], dtype=bool)
-        for _ in range(steps if stepwise else 0):
+        for _ in range(steps - (not self.orientation.lazy) if stepwise else 0):
             before, misfit = spreads, sums / spreads
             if (turned := self.orientation.turned(axes, scatter, spreads)) is not None:
                 axes, (sums, least) = turned, self._along(turned, scatter, sizes, floor)
@@ -266,8 +275,7 @@ class Structure:
             settled |= ~(gain > enough)
             if settled.all():
                 break
-        scaled = axes * spreads[..., None, :]
-        return np.asarray(scaled if self.diagonal else scaled @ axes.mT)
+        return diagonal_like(current, spreads) if self.diagonal else axes * spreads[..., None, :] @ axes.mT
 
     def _along(self, axes: Floats, scatter: Floats, sizes: Floats, floor: Floats) -> tuple[Floats, Floats]:
         """The sums of squares along each axis, never 0 or mere rounding, and the floor there."""
@@ -282,15 +290,9 @@ class Structure:
 
 def _loss(matrices: Floats, scatter: Floats, sizes: Floats) -> Floats:
     """(..., 1, 1, 1): minus twice the log-likelihood, less a constant."""
-    sd = np.sqrt(variances(matrices))
-    outer = sd[..., None] * sd[..., None, :]
-    log_determinants = np.linalg.slogdet(matrices / outer)[1] + 2 * np.log(sd).sum(axis=-1)
-    misfit = (linalg.inverse(matrices / outer) * scatter / outer).sum(axis=(-2, -1))
+    roots = linalg.inverse_root(matrices)
+    log_determinants, misfit = -2 * np.log(variances(roots)).sum(axis=-1), (roots @ scatter * roots).sum(axis=(-2, -1))
     return np.asarray((sizes[..., 0, 0] * log_determinants + misfit).sum(axis=-1))[..., None, None, None]
-
-
-def variances(matrices: Floats) -> Floats:
-    return np.diagonal(matrices, axis1=-2, axis2=-1)
 
 
 def _bounds(matrices: Floats, floor: Floats) -> Floats:
@@ -306,7 +308,7 @@ def _below(matrices: Floats, bounds: Floats) -> Bools:
 def lift(matrices: Floats, floor: Floats) -> Floats:
     """Raise the directions in which a matrix falls below diag(floor). Any other matrix is returned untouched."""
     bounds = _bounds(matrices, floor)
-    if len(floor) == 1:
+    if len(floor) == 1 or is_packed(matrices):
         return np.maximum(matrices, bounds[..., None])
     if not (low := _below(matrices, bounds)).any():
         return matrices

@@ -13,9 +13,10 @@ from emfit.errors import EmfitError, Notice
 from emfit.limits import MAX_FULL_COLUMNS, MAX_MATRIX_CELLS
 from emfit.model.cells import Cells
 from emfit.model.families.base import censoring, rounding, soundness
-from emfit.model.families.base.covariance import Structure, headroom, lift, structure_named, variances
+from emfit.model.families.base.covariance import Structure, headroom, lift, structure_named
 from emfit.model.families.base.family import Family, Predictive, of_components
 from emfit.model.families.base.whitening import Whitening
+from emfit.model.linalg import diagonal_like, is_packed, unpacked, variances
 from emfit.model.parameters import FREE, parameter, setting
 from emfit.model.statistics import Sums
 
@@ -40,8 +41,19 @@ class Elliptical(Family):
 
     @property
     def matrices(self) -> Floats:
+        return unpacked(self._held)
+
+    @property
+    def _held(self) -> Floats:
+        """The matrices as they are stored, which may be packed."""
         matrices: Floats = getattr(self, self.matrix_name)
         return matrices
+
+    def packed(self, on: bool = True) -> Self:
+        pack = on and self.structure.diagonal
+        if pack == is_packed(self._held):
+            return self
+        return self.assigned(**{self.matrix_name: variances(self._held)[..., None] if pack else self.matrices})
 
     @property
     def structure(self) -> Structure:
@@ -49,7 +61,8 @@ class Elliptical(Family):
 
     @cached_property
     def whitening(self) -> Whitening:
-        return Whitening(self.means, self.matrices, self.structure.diagonal or len(self.columns) == 1)
+        proportional = self.structure.proportional and self.floor is not None  # a file's may be so only roughly
+        return Whitening(self.means, self._held, self.structure.diagonal or len(self.columns) == 1, proportional)
 
     @property
     def _floor(self) -> Floats:
@@ -68,7 +81,11 @@ class Elliptical(Family):
     def calibrated(self, cells: Cells, weights: Floats) -> Self:
         """The floor is the variance of rounding, but never so high as to bind on the data as a whole."""
         cells = cells.measured
-        steps = np.array([rounding.step(column) for column in cells.values])
+        known = cells.derived.get("rounding", [None])  # each structure asks again
+        if not np.array_equal(known[0], weights):
+            found = [(rounding.step(column), rounding.point_masses(column, weights)) for column in cells.values]
+            known = cells.derived["rounding"] = weights, *zip(*found, strict=True)
+        steps, masses = np.array(known[1]), known[2]
         means, spreads = _moments(cells, weights)
         floor = np.minimum(steps**2 / 12, spreads / _ROOM)
         if not self.structure.diagonal and cells.values.shape[1] > len(steps):
@@ -79,7 +96,6 @@ class Elliptical(Family):
             floor /= max(_ROOM * share, 1.0)
         # Finer than this, a collapsing component would be lost in the rounding of its own mean.
         floor = np.maximum(floor, np.spacing(means) ** 2)
-        masses = tuple(rounding.point_masses(column, weights) for column in cells.values)
         return replace(self, floor=floor, masses=masses)
 
     def refusal(self, k: int, rows: float) -> str | None:
@@ -115,11 +131,11 @@ class Elliptical(Family):
         return self.structure.count(self.k, len(self.columns)) if name == self.matrix_name else super().count(name)
 
     def scale(self, name: str) -> Floats | float:
-        sd = np.sqrt(variances(self.matrices))
+        sd = np.sqrt(variances(self._held))
         return {"means": sd, self.matrix_name: sd[..., None]}.get(name, 1.0)
 
     def clamped(self) -> Self:
-        return self._with_matrices(lift(self.matrices, self._floor))
+        return self._with_matrices(lift(self._held, self._floor))
 
     def relocated(self, sizes: Floats, sums: Floats, scatter: Floats, pull: Floats) -> Self:
         """The M-step for means and matrices, from sums centred on the current means.
@@ -129,9 +145,12 @@ class Elliptical(Family):
         shift = np.zeros_like(sums) if "means" in self.fixed else ratio(sums, pull[..., None])
         if self.matrix_name in self.fixed:
             return self.updated(means=self.means + shift)
-        scatter = scatter - pull[..., None, None] * (shift[..., None] * shift[..., None, :])
-        matrices = self.structure.estimate(scatter, sizes, self.matrices, self._floor, _STEPS)
-        return self._with_matrices((matrices + matrices.mT) / 2, means=self.means + shift)
+        if diagonal := self.structure.diagonal:
+            scatter = diagonal_like(self._held, variances(scatter) - pull[..., None] * shift**2)
+        else:
+            scatter = scatter - pull[..., None, None] * (shift[..., None] * shift[..., None, :])
+        matrices = self.structure.estimate(scatter, sizes, self._held, self._floor, _STEPS)
+        return self._with_matrices(matrices if diagonal else (matrices + matrices.mT) / 2, means=self.means + shift)
 
     def _compiled(self, cells: Cells) -> bool:
         return cells.predictor is None and self._pays(cells.values.size)
@@ -199,14 +218,14 @@ class Elliptical(Family):
         """(..., k, d): where a component has shrunk onto one of its column's point masses."""
         sitting = np.zeros(self.means.shape, dtype=bool)
         for j, masses in enumerate(self.masses):
-            near = np.abs(self.means[..., j, None] - masses) <= np.sqrt(self._floor[j])
-            sitting[..., j] = near.any(axis=-1) & (self.matrices[..., j, j] <= _AT_FLOOR * self._floor[j])
-        return sitting
+            if len(masses):
+                sitting[..., j] = (np.abs(self.means[..., j, None] - masses) <= np.sqrt(self._floor[j])).any(axis=-1)
+        return sitting & (variances(self._held) <= _AT_FLOOR * self._floor)
 
     def luck(self, sizes: Floats, coefficients: int = 1) -> Floats:
         d, sitting = len(self.columns), self._on_masses()
         # A real point mass is excused: its column is given a roomy variance, and the others are judged.
-        spreads = variances(self.matrices)
+        spreads = variances(self._held)
         spreads = np.where(sitting, np.maximum(spreads.max(axis=-2, keepdims=True), 4 * self._floor), spreads)
         room = spreads / self._floor  # along each axis, in multiples of the floor
         if not self.whitening.diagonal:

@@ -71,6 +71,9 @@ class Regression(Wrapper):
     def clamped(self) -> Self:
         return replace(self, family=self.typical.clamped())
 
+    def packed(self, on: bool = True) -> Self:
+        return self
+
     def located_cells(self, cells: Cells) -> Cells:
         """As the family sees them."""
         terms, offset = self.linear.design.standard(cells, self.given)
