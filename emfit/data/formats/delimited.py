@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
@@ -19,7 +18,7 @@ from pyarrow import csv as arrow_csv
 from emfit.data import arrow, limits
 from emfit.data.formats.base import Block, Table, column_names, numbered, quoted, unquoted
 from emfit.data.formats.header import HEAD_ROWS, Heading, Row, Shape, commonest, content, find_heading
-from emfit.data.formats.text import File, count_lines
+from emfit.data.formats.text import File
 from emfit.data.options import Reading
 from emfit.data.spelling import Missing, is_number
 from emfit.errors import EmfitError
@@ -221,23 +220,23 @@ class _Reader:
         while batch := list(islice(runs, at_once)):
             parsed = list(ordered_map(lambda run: self._regular(*run, numbers or ()), batch))
             for run, regular in zip(batch, parsed, strict=True):
-                if block := regular or self._irregular(*run):
+                if block := regular or self._irregular(run[0].start, run[1]):
                     yield _unescaped(block) if b"'" in run[1] else block
             at_once = _RUNS_AT_ONCE
 
-    def _runs(self) -> Iterator[tuple[int, bytes]]:
-        for line, run in self.file.lines(quotes=True):
-            if line < self.first_line:
-                *above, run = run.split(b"\n", self.first_line - line)
-                line += len(above)
+    def _runs(self) -> Iterator[tuple[range, bytes]]:
+        for lines, run in self.file.lines(quotes=True):
+            if (above := self.first_line - lines.start) > 0:
+                lines, run = lines[above:], run.split(b"\n", above)[-1]
             if self.separator == SPACES:
                 run = b"\n".join([b" ".join(row.split()) for row in run.split(b"\n")])
             if len(self.names) > 1 and run.endswith(b"\n\n"):
-                run = run.rstrip(b"\n") + b"\n"
+                blank = len(run) - len(run.rstrip(b"\n")) - 1
+                lines, run = lines[:-blank], run[:-blank]
             if run:
-                yield line, run
+                yield lines, run
 
-    def _regular(self, line: int, run: bytes, numbers: Collection[str]) -> Block | None:
+    def _regular(self, lines: range, run: bytes, numbers: Collection[str]) -> Block | None:
         """If each line is a full row."""
         if b'"' in run and (self.padded or run.count(b'"') % 2):
             return None
@@ -254,13 +253,13 @@ class _Reader:
                 ),
             )
         except pa.ArrowInvalid:
-            return self._regular(line, run, ()) if numbers else None
-        if len(table) != count_lines(run):
+            return self._regular(lines, run, ()) if numbers else None
+        if len(table) != len(lines):
             return None
         columns = {name: cells.chunk(0) for name, cells in zip(self.names, table.columns, strict=True)}
-        if any(np.isinf(arrow.floats(cells)).any() for cells in columns.values() if arrow.is_numeric(cells)):
-            return self._regular(line, run, ())  # the error must show the cell as typed
-        return Block(columns, numbered(f"{self.file.name}, line", range(line, line + len(table))))
+        if any(pc.any(pc.is_inf(cells)).as_py() for cells in columns.values() if arrow.is_numeric(cells)):
+            return self._regular(lines, run, ())  # the error must show the cell as typed
+        return Block(columns, numbered(f"{self.file.name}, line", lines))
 
     def _irregular(self, line: int, run: bytes) -> Block | None:
         """With blank lines, comments, or cells that span lines."""

@@ -128,8 +128,8 @@ def arff_table(file: File, reading: Reading) -> Table:
 
     def lines() -> Iterator[str]:
         nonlocal line
-        for first, run in file.lines():
-            for line, text in enumerate(run.decode().split("\n")[:-1], first):  # noqa: B007
+        for numbers, run in file.lines():
+            for line, text in zip(numbers, run.decode().split("\n"), strict=False):  # noqa: B007
                 yield _declaration(text) if text.lstrip().startswith("@") else text
 
     def rows() -> Iterator[tuple[int, Sequence[object]]]:

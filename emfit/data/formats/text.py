@@ -164,8 +164,8 @@ class File:
         )["encoding"]
         return self.guessed_encoding or "utf-8"
 
-    def lines(self, quotes: bool = False) -> Iterator[tuple[int, bytes]]:
-        """The text in runs of whole lines, each with the number of its first. With `quotes`, none is cut in a cell."""
+    def lines(self, quotes: bool = False) -> Iterator[tuple[range, bytes]]:
+        """The text in runs of whole lines, each with their numbers. With `quotes`, none is cut in a cell."""
         line, held = 1, b""
         for piece in self.pieces():
             held += piece
@@ -177,13 +177,14 @@ class File:
                 )
             if cut:
                 run, held = held[:cut], held[cut:]
-                yield line, run
-                line += count_lines(run)
+                yield (numbers := range(line, line + _count_lines(run))), run
+                line = numbers.stop
         if held:
-            yield line, held.removesuffix(b"\n") + b"\n"
+            run = held.removesuffix(b"\n") + b"\n"
+            yield range(line, line + _count_lines(run)), run
 
 
-def count_lines(text: bytes) -> int:
+def _count_lines(text: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))  # several times as fast as bytes.count
 
 

@@ -232,7 +232,7 @@ def _is_list(file: File) -> bool:
 def _records(file: File) -> Iterator[tuple[int, dict[str, Any]]]:
     decode = json.JSONDecoder(parse_float=Numeral, parse_int=Numeral, parse_constant=Numeral).decode
     is_list, line = _is_list(file), 1
-    runs = [(1, [b"".join(file.pieces())])] if is_list else ((at, run.split(b"\n")) for at, run in file.lines())
+    runs = [(1, [b"".join(file.pieces())])] if is_list else ((at.start, run.split(b"\n")) for at, run in file.lines())
     try:
         for first, texts in runs:
             for line, text in enumerate(texts, first):
