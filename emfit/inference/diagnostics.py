@@ -86,6 +86,7 @@ class Contrast:
         if self.variable.symbols:
             code = (own - whole).argmax()
             return found | {"symbol": self.variable.symbols[code], "share": own[code], "overall_share": whole[code]}
+        found |= {"per_trial": True} if self.variable.has_trials else {}
         return found | {"mean": own, "overall_mean": whole, "sd": self.sds[component], "overall_sd": self.sds[-1]}
 
 
@@ -98,7 +99,7 @@ def _origins(model: Model, variable: Variable) -> Floats:
     """A point within each component, and last the whole, from which to measure without losing digits."""
     shares = model.latent.shares[:, None]
     middle = variable.block.predictive().expected(shares / shares.sum())[variable.index]
-    return np.nan_to_num(np.append(variable.centres, middle), posinf=0.0, neginf=0.0)
+    return np.nan_to_num(variable.per_trial(np.append(variable.centres, middle)), posinf=0.0, neginf=0.0)
 
 
 def contrasts(model: Model, chunks: Sequence[Chunk]) -> list[Contrast]:
@@ -110,7 +111,7 @@ def contrasts(model: Model, chunks: Sequence[Chunk]) -> list[Contrast]:
         if chunk.index is not None:
             counts = np.array([np.bincount(chunk.index, row, chunk.entries) for row in counts])
         for variable, origin in origins.items():
-            values = variable.values(chunk)
+            values = variable.per_trial(variable.values(chunk), chunk)
             x, weights = values[~np.isnan(values)], counts[:, ~np.isnan(values)]
             if origin is None:
                 sums[variable] += np.array([np.bincount(x.astype(int), w, len(variable.symbols)) for w in weights])

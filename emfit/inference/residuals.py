@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from emfit.arrays import Bools, Floats, Ints, softmax
+from emfit.arrays import Bools, Floats, Ints, ratio, softmax
 from emfit.inference import replicates
 from emfit.inference.estimate import Estimate
 from emfit.model.chunks import Chunk, Local, join
 from emfit.model.families.base.family import Family
+from emfit.model.families.base.successes import Successes
 from emfit.model.latent.markov import Markov
 from emfit.model.latent.mixture import Independent
 from emfit.model.model import Model
@@ -62,6 +63,16 @@ class Variable:
     def values(self, chunk: Chunk) -> Floats:
         """One for each entry; NaN where it, or what conditions it, is missing."""
         return np.asarray(self.block.cells(chunk).values[self.index])
+
+    @property
+    def has_trials(self) -> bool:
+        return isinstance(self.block.base, Successes)
+
+    def per_trial(self, values: Floats, chunk: Chunk | None = None) -> Floats:
+        """Successes as a share of the trials in these entries, or in a typical one. Other values are unchanged."""
+        if not isinstance(base := self.block.base, Successes):
+            return values
+        return ratio(values, base.trials_of(chunk and base.cells(chunk)), np.nan)
 
     @property
     def has_zeros(self) -> bool:

@@ -57,6 +57,7 @@ def _distinguishing(fitted: Fitted, marks: Sequence[Sequence[Record]]) -> TextTa
                 cells = [f"{mark[key]:.1%}" for key in ("share", "overall_share")]
             else:
                 name, place = column_label(fitted, mark["column"]), last_places([mark["overall_sd"] or 0])[0] + 1
+                name += " per trial" * ("per_trial" in mark)
                 pairs = (mark["mean"], mark["sd"]), (mark["overall_mean"], mark["overall_sd"])
                 cells = ["{} ({})".format(*("-" if x is None else amount(x, place) for x in pair)) for pair in pairs]
             rows.append([f"  {name}", *cells, fixed(mark["distance"], 2)])

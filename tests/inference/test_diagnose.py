@@ -73,6 +73,12 @@ def test_level_spread_and_symbols_can_each_mark_a_component():
     assert (marks["s"]["symbol"], marks["s"]["share"]) == ("q", approx((own.s == "q").mean()))
 
 
+def test_successes_mark_a_component_by_their_share_of_the_trials():
+    fit = model({"family": "binomial", "columns": ["won", "played"], "probabilities": [0.1, 0.9]})
+    frame = pd.DataFrame({"won": [100, 20, 18, 45], "played": [1000, 200, 20, 50]})
+    assert [marks[0]["mean"] for marks in fit.diagnose(frame)["distinguishing"]] == approx([0.1, 0.9])
+
+
 def test_angles_are_averaged_around_the_circle():
     fit = model({"family": "vonmises", "columns": ["turn"], "means": [0, 3.1], "concentrations": [30, 30]})
     (mark,) = fit.diagnose(fit.sample(1000, seed=0))["distinguishing"][1]

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from emfit.arrays import Floats, Ints
+from emfit.arrays import Floats, Ints, ratio
 from emfit.fitting.summary import cutoffs
 from emfit.inference.diagnostics import Contrast
 from emfit.inference.replicates import Limits
@@ -220,10 +220,15 @@ def _components(axes: Axes, digest: Digest, across: Variable, up: Variable, rast
     for component, outline in enumerate([] if outlines is None else outlines):
         axes.plot(*outline, color=colour(component), linewidth=1.3, rasterized=rasterized)
     plate = {"facecolor": "white", "alpha": 0.6, "linewidth": 0, "pad": 0.5}
-    centres = {each.variable: each.means[:-1] for each in digest.contrasts}  # a regression has no centre of its own
-    across_centres, up_centres = (centres[each] if each.block.given else each.centres for each in (across, up))
-    for component, centre in enumerate(zip(across_centres, up_centres, strict=True)):
+    for component, centre in enumerate(zip(_centres(digest, across), _centres(digest, up), strict=True)):
         axes.annotate(str(component), centre, ha="center", va="center", size=8, weight="bold", bbox=plate)
+
+
+def _centres(digest: Digest, variable: Variable) -> Floats:
+    """Where the model's depend on other columns, those of the rows."""
+    values, members = variable.values(digest.sample.rows), digest.owners == np.arange(digest.model.k)[:, None]
+    in_data = ratio(members @ np.nan_to_num(values), members @ np.isfinite(values).astype(float), np.nan)
+    return in_data if variable.block.given else variable.centres
 
 
 def mean_profiles(digest: Digest) -> Section:

@@ -13,11 +13,10 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import FigureBase
 from matplotlib.patheffects import withStroke
 
-from emfit.arrays import Floats, Ints, ratio
+from emfit.arrays import Floats, Ints
 from emfit.data.selection import are_dates
 from emfit.inference.residuals import Variable
 from emfit.model.chunks import Chunk
-from emfit.model.families.base.successes import Successes
 from emfit.model.latent.markov import Markov
 from emfit.model.latent.mixture import Independent
 from emfit.model.linear import Linear
@@ -118,12 +117,6 @@ def _some(rows: Ints, most: int) -> Ints:
     return np.sort(np.random.default_rng(0).permutation(rows)[:most])
 
 
-def _scaled(variable: Variable, rows: Chunk, values: Floats) -> Floats:
-    """Successes as a share of their trials."""
-    base = variable.block.base
-    return ratio(values, base.trials_of(base.cells(rows)), np.nan) if isinstance(base, Successes) else values
-
-
 def _symbol(digest: Digest, variable: Variable) -> int:
     """The one whose probability is drawn: the second of two, or else the commonest."""
     return 1 if len(variable.symbols) == 2 else int(digest.bins[variable].counts.argmax())
@@ -132,17 +125,17 @@ def _symbol(digest: Digest, variable: Variable) -> int:
 def _means(digest: Digest, variable: Variable, rows: Chunk) -> Floats:
     """(k, rows)"""
     means = variable.block.predictive(variable.block.cells(rows)).means
-    return _scaled(variable, rows, means[:, _symbol(digest, variable) if variable.symbols else variable.index])
+    return variable.per_trial(means[:, _symbol(digest, variable) if variable.symbols else variable.index], rows)
 
 
 def fitted_lines(digest: Digest) -> Section:
     sample, noun, found = digest.sample.rows, digest.model.latent.noun, []
     for variable in digest.bins:
-        rows = np.flatnonzero(~np.isnan(_scaled(variable, sample, variable.values(sample))))
+        rows = np.flatnonzero(~np.isnan(variable.per_trial(variable.values(sample), sample)))
         typical, spread = sample.pick(_some(rows, _AVERAGED_ROWS)), np.ptp(digest.bins[variable].edges)
         for covariate in _covariates(digest, variable.block, rows) if len(rows) else ():
             curves = covariate.averaged(typical, partial(_means, digest, variable))
-            shares = variable.symbols or isinstance(variable.block.base, Successes)
+            shares = variable.symbols or variable.has_trials
             strength = np.nan_to_num(np.ptp(curves, axis=1)).max() / (1 if shares else spread)
             found.append((strength, variable, covariate, curves, rows))
     shown = sorted(found, key=lambda each: -each[0])[:_MOST_PLOTS]
@@ -173,11 +166,11 @@ def _lines(
         rows = rows[np.isin(groups, _some(np.unique(groups), len(sample.starts) * _MOST_ROWS // len(rows) + 1))]
     rows = rows if grouped else _some(rows, _MOST_ROWS)
     points, owners, rng = sample.pick(rows), digest.owners[rows], np.random.default_rng(0)
-    x, y, name = covariate.values(points), _scaled(variable, points, variable.values(points)), label(digest, variable)
+    x, y, name = covariate.values(points), variable.per_trial(variable.values(points), points), label(digest, variable)
     if variable.symbols:
         code = _symbol(digest, variable)
         y, name = (y == code) * 1.0, f"P({short(variable.name, 18)} = {short(variable.symbols[code], 12)})"
-    elif isinstance(variable.block.base, Successes):
+    elif variable.has_trials:
         name += ", share of trials"
     elif variable.block.base.link == "identity" and len(variable.block.given) > 1:
         own, each = np.maximum(owners, 0), np.arange(len(x))
