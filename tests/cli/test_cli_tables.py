@@ -137,3 +137,41 @@ def test_the_strip_shows_when_each_state_holds(run):
     low, high = (line[9:].ljust(71) for line in drawn(run, "hmm -k 2", values).split("over time\n")[1].splitlines()[:2])
     assert set(low[:17] + high[18:53] + low[54:]) == {"█"}
     assert set(high[:17] + low[18:53] + high[54:]) == {" "}
+
+
+def test_coefficients_have_their_errors_and_ratios(show):
+    block = {"family": "poisson", "columns": ["n"], "terms": ["intercept", "dose"]}
+    errors = {"weights": None, "emissions": [{"coefficients": [[0.1, 0.05], [None, None]]}]}
+    coefficients = {"coefficients": [[1, np.log(2)], [2, -np.log(4)]]}
+    lines = show(block | coefficients, weights=[0.5, 0.5], format_version=2, fit={"standard_errors": errors})
+    assert {"n ~ dose 0.693 ± 0.050 -1.386", "Rate ratios", "n ~ dose 2.00 [1.81, 2.21] 0.25"} <= set(lines)
+
+
+def test_a_gamma_has_its_mean_and_sd_beside_its_zeros(show):
+    block = {"family": "gamma", "columns": ["rain"], "shapes": [4, 9], "scales": [0.5, 2], "zeros": [0.9, 0.1]}
+    lines = show(block, weights=[0.5, 0.5], format_version=2)
+    assert {"mean of rain 2.00 18.00", "sd of rain 1.000 6.000", "share of zeros of rain 0.9000 0.1000"} <= set(lines)
+
+
+def test_estimates_as_csv(run):
+    model = {"format": "emfit-model", "format_version": 1, "model": "mixture", "k": 2, "emissions": [PAIR]}
+    model |= {"weights": [0.4, 0.5], "noise": {"weight": 0.1, "density": 0.01}}
+    lines = run("show - --format csv", stdin=json.dumps(model)).stdout.splitlines()
+    assert lines[0] == "parameter,component,estimate"
+    assert {"weight,-1,0.1", "mean of y,1,20", '"covariance of x, y",0,3', "variance of y,0,9"} <= set(lines)
+    assert len(lines) == 1 + 3 + 4 + 6
+
+
+def test_with_many_columns_the_answer_ends_the_output(run):
+    values = np.random.default_rng(0).normal(np.repeat([0, 5], 100), size=(14, 200)).T
+    np.savetxt("x.csv", values, delimiter=",", header=",".join("abcdefghijklmn"), comments="")
+    lines = run("gmm x.csv -k 2 --covariance full --format table").stdout.splitlines()
+    assert {"Mixture with 2 components", "Components"} <= set(lines[-24:])
+    assert len(lines) < 70
+
+
+def test_the_histogram_leaves_zeros_out(run):
+    values = np.random.default_rng(0).gamma(9, 1, 1000) * (np.arange(1000) < 200)
+    text = drawn(run, "mix -k 1 --family zi-gamma", values).partition("Histogram of x\n")[2]
+    assert "80.0% of the rows" in " ".join(text.split())
+    assert text.splitlines()[4].count("░") > 10

@@ -21,6 +21,8 @@ MODELS = {
     "lagged symbols in many sequences": "hmm --columns answer --lags 1 --id who",
     "a season": "hmm --time day --formula 'amount ~ day + cycle(day, week)' --family weibull --switching g",
     "stays": "hmm --columns amount --family lognormal --dwell negbin",
+    "mixtures within states": "hmm --columns x,amount --family gaussian --covariance full --per-state 2",
+    "limits in a chain": "hmm --formula 'amount ~ u' --family lognormal --limits amount=2..30",
     "one state": "hmm --columns x --family gaussian --switching u --states 1",
 }
 

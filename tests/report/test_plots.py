@@ -389,3 +389,36 @@ def test_a_track_is_mapped_in_the_colours_of_its_states():
     lengths = np.array([np.ptp(segment[:, 0]) for segment in moves.get_segments()])
     assert lengths.tolist() == [1, 1, 10, 10, 1]
     assert (moves.get_colors() != moves.get_colors()[0]).any(axis=1).tolist() == (lengths == 10).tolist()
+
+
+def test_zeros_stand_apart_from_the_density():
+    fitted = mixture([1.0], block("gamma", shapes=[2], scales=[3], zeros=[0.7]), format_version=2)
+    found = gathered(fitted, data := simulated(fitted, 3000))
+    ((variable, bins),) = found.bins.items()
+    zeros, rest = drawn(plots_of(found)["Histogram of x"])
+    assert (zeros.patches[0].get_height(), zeros.lines[0].get_ydata()[0]) == ((data["x"] == 0).sum(), approx(2100))
+    assert rest.get_ylim()[1] < 200
+    assert expected_rows(found, variable, bins.edges)[0] == approx(900 * np.diff(stats.gamma(2, 0, 3).cdf(bins.edges)))
+    assert stats.kstest(found.sample.pseudo_residuals(variable), "norm").pvalue > 0.01
+
+
+@pytest.mark.parametrize("sign", ["<", ">"])
+def test_limits_that_vary_leave_normal_residuals_and_bars_that_match(sign):
+    rng = np.random.default_rng(0)
+    x, limits = rng.exponential(1, 4000), rng.uniform(0, 2, 4000)
+    hidden = x < limits if sign == "<" else x > limits
+    cells = np.where(hidden, np.char.add(sign, limits.astype(str)), x.astype(str))
+    found = gathered(mixture([1.0], block("exponential", rates=[1])), {"x": cells})
+    ((variable, bins),) = found.bins.items()
+    assert (bins.apart.sum(), bins.total) == (hidden.sum(), 4000)
+    assert stats.kstest(found.sample.pseudo_residuals(variable), "norm").pvalue > 0.01
+    expected = expected_rows(found, variable, bins.edges)[0]
+    assert (np.abs(bins.counts - expected) < 4 * np.sqrt(expected) + 3).all()
+    assert ("Survival of x" in plots_of(found)) == (sign == ">")
+
+
+def test_the_survival_curve_is_kaplan_and_meiers():
+    found = gathered(mixture([1.0], block("exponential", rates=[0.2])), {"x": ["1", ">2", "3", "3", ">4", "6"]})
+    (axes,) = drawn(plots_of(found)["Survival of x"])
+    assert axes.lines[0].get_ydata() == approx([1, 5 / 6, 5 / 6, 5 / 12, 5 / 12, 0])
+    assert axes.lines[-1].get_ydata() == approx(np.exp(-0.2 * axes.lines[-1].get_xdata()))

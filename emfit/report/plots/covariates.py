@@ -189,8 +189,13 @@ def _lines(
     else:
         x = x + rng.uniform(-0.2, 0.2, len(x)) * bool(covariate.symbols)
         y = y + rng.uniform(-0.04, 0.04, len(y)) * (np.isin(y, (0, 1)).all())
-    scatter(axes, x, y, owners, 0.45)
+    scatter(axes, x, y, owners, 0.45, sides=variable.sides(points))
     covariate.dress(axes)
+    low, high = axes.get_ylim()
+    if unseen := [str(j) for j, curve in enumerate(curves) if not ((low <= curve) & (curve <= high)).any()]:
+        axes.set_xlabel(
+            f"{axes.get_xlabel()}\nOff the axis: the mean of {digest.model.latent.noun} {', '.join(unseen)}"
+        )
     axes.set_ylabel(name)
 
 

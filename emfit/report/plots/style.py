@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -81,7 +82,14 @@ def whole_ticks(axis: Axis) -> None:
     axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
 
 
-def scatter(axes: Axes, x: Floats, y: Floats, owners: Ints, alpha: float = 0.7, panels: int = 1) -> None:
-    """Rows in the colours of their components. Many become a bitmap, which keeps a page small."""
-    area, colours = np.clip(3000 / max(len(x), 1), 3, 14), [colour(int(owner)) for owner in owners]
-    axes.scatter(x, y, area, colours, alpha=alpha, linewidths=0, rasterized=len(x) * panels > 500)
+def scatter(
+    axes: Axes, x: Floats, y: Floats, owners: Ints, alpha: float = 0.7, panels: int = 1, sides: Ints | None = None
+) -> None:
+    """Rows in the colours of their components. A limit in y is a hollow triangle, which points to the true value."""
+    area, colours = np.clip(3000 / max(len(x), 1), 3, 14), np.array([colour(int(owner)) for owner in owners])
+    style: dict[str, Any] = {"alpha": alpha, "rasterized": len(x) * panels > 500}  # a bitmap keeps a page small
+    sides = np.zeros(len(x), int) if sides is None else sides
+    axes.scatter(x[sides == 0], y[sides == 0], area, colours[sides == 0], linewidths=0, **style)
+    for side, shape in (-1, "v"), (1, "^"):
+        if (at := sides == side).any():
+            axes.scatter(x[at], y[at], 2 * area, "none", marker=shape, edgecolors=colours[at], linewidths=0.5, **style)
