@@ -51,9 +51,14 @@ def chain(n, k, family="categorical"):
     start, transitions = np.full(k, 1 / k), 0.9 * np.eye(k) + 0.1 * rng.dirichlet(np.ones(k), k)
     states = simulate(start, transitions, Chunk((), np.empty((0, n))), rng)
     if family == "categorical":
-        chances = rng.dirichlet(np.ones(8), k)
-        x = (rng.random((n, 1)) > chances.cumsum(axis=1)[states, :-1]).sum(axis=1, keepdims=True)
-        block = {"family": family, "columns": ["x1"], "symbols": list("abcdefgh"), "probabilities": chances.tolist()}
+        probabilities = rng.dirichlet(np.ones(8), k)
+        x = (rng.random((n, 1)) > probabilities.cumsum(axis=1)[states, :-1]).sum(axis=1, keepdims=True)
+        block = {
+            "family": family,
+            "columns": ["x1"],
+            "symbols": list("abcdefgh"),
+            "probabilities": probabilities.tolist(),
+        }
     else:
         x, block = _gaussians(states, k, 1, "full", rng)
     document = {"model": "hmm", "k": k, "start": start.tolist(), "transitions": transitions.tolist()}
@@ -73,3 +78,13 @@ def regressions(n, terms, k, family="gaussian"):
     else:
         y, block = rng.poisson(np.exp(predictor)), block | {"coefficients": coefficients.tolist()}
     return Case(np.c_[y, x], {"model": "mixture", "k": k, "weights": [1 / k] * k, "emissions": [block]})
+
+
+def switching(n, terms, k):
+    """A Gaussian chain whose moves may depend on covariates."""
+    plain, names = chain(n, k, "gaussian"), [f"z{j + 1}" for j in range(terms)]
+    document, coefficients = dict(plain.document), np.zeros((k, k, 1 + terms))
+    transitions = np.array(document.pop("transitions"))
+    coefficients[..., 0] = np.log(transitions / np.diag(transitions)[:, None])
+    document["switching"] = {"terms": ["intercept", *names], "coefficients": coefficients.tolist()}
+    return Case(np.c_[plain.x, np.random.default_rng(1).standard_normal((n, terms))], document)

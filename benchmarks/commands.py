@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import cases
+import numpy as np
 import pandas as pd
 from peers import fastest
 
@@ -27,9 +29,16 @@ print(model.score(x) * rows if sys.argv[3:] else model.means_)
 """
 
 
-def _run(*words, **environment):
+def run(*words, **environment):
     done = subprocess.run(list(map(str, words)), env=os.environ | environment, capture_output=True, check=True)
     return done.stdout
+
+
+def timed(*words):
+    """The seconds that a command takes, and its output."""
+    began = time.perf_counter()
+    output = run(*words)
+    return time.perf_counter() - began, output
 
 
 def _saved(case, path):
@@ -38,19 +47,51 @@ def _saved(case, path):
 
 
 def whole_commands():
-    yield "command", "emfit, s", "script, s", "times as fast", "target", "our log-likelihood less theirs"
+    yield "command", "emfit, s", "script, s", "times as fast", "our log-likelihood less theirs"
     with tempfile.TemporaryDirectory() as folder:
         table = _saved(cases.mixture(10**6, 5, 6), Path(folder, "table.csv"))
         series = _saved(cases.chain(10**6, 3, "gaussian"), Path(folder, "series.csv"))
-        for title, command, path, k, target in (
-            ("Old Faithful, k=2", "gmm", FAITHFUL, 2, 1.5),
-            ("a million rows, d=5, k=6", "gmm", table, 6, 2),
-            ("Gaussian HMM, a million steps, 3 states", "hmm", series, 3, 3),
+        for title, command, path, k in (
+            ("Old Faithful, k=2", "gmm", FAITHFUL, 2),
+            ("a million rows, d=5, k=6", "gmm", table, 6),
+            ("Gaussian HMM, a million steps, 3 states", "hmm", series, 3),
         ):
             ours, theirs = [*EMFIT, command, path, "-k", k], [sys.executable, "-c", _SCRIPT.format(_SCRIPTS[command])]
-            lead = json.loads(_run(*ours))["fit"]["log_likelihood"] - float(_run(*theirs, path, k, "score"))
-            a, b = (fastest(lambda words=words: _run(*words), 5) for words in (ours, [*theirs, path, k]))
-            yield title, f"{a:.2f}", f"{b:.2f}", f"{b / a:.1f}", target, f"{lead:+,.3f}"
+            lead = json.loads(run(*ours))["fit"]["log_likelihood"] - float(run(*theirs, path, k, "score"))
+            a, b = (fastest(lambda words=words: run(*words), 5) for words in (ours, [*theirs, path, k]))
+            yield title, f"{a:.2f}", f"{b:.2f}", f"{b / a:.1f}", f"{lead:+,.3f}"
+
+
+def harder_commands():
+    yield "command", "emfit, s", "beside", "s"
+    with tempfile.TemporaryDirectory() as folder:
+        wide, tall, large, small = (
+            _saved(cases.mixture(*shape), Path(folder, f"{shape[0]}.csv"))
+            for shape in ((189, 500, 7), (5000, 100, 3), (10**6, 5, 6), (300, 2, 2))
+        )
+
+        def ours(command, path, *options):
+            return *EMFIT, command, path, *options
+
+        def mclust(path, options):
+            script = f"suppressMessages(library(mclust)); fit <- Mclust(read.csv('{path}'), {options}, verbose=FALSE)"
+            return "Mclust", ("Rscript", "-e", script)
+
+        full, t, bootstrap = ["--covariance", "full"], ["--family", "t"], ["-k", 2, "--bootstrap", 100]
+        gaussian = "the Gaussian command", ours("gmm", large, "-k", 6, *full)
+        for title, words, (other, others) in (
+            ("189 × 500, `diag`, k=7", ours("gmm", wide, "-k", 7, "--covariance", "diag"), mclust(wide, "7, 'VVI'")),
+            ("5,000 × 100, k chosen", ours("gmm", tall), mclust(tall, "3, 'VVV'")),
+            ("a million rows, `t`", ours("mix", large, "-k", 6, *full, *t), gaussian),
+            ("a million rows, `--noise`", ours("gmm", large, "-k", 6, *full, "--noise"), gaussian),
+            (
+                "300 rows, `t`, `--bootstrap 100`",
+                ours("mix", small, *bootstrap, *full, *t),
+                ("the Gaussian command", ours("gmm", small, *bootstrap, *full)),
+            ),
+        ):
+            a, b = np.min([[timed(*each)[0] for each in (words, others)] for _ in range(2)], axis=0)
+            yield title, f"{a:.2f}", other, f"{b:.2f}"
 
 
 def first_runs():
@@ -68,5 +109,5 @@ def first_runs():
             }.items()
         ):
             cache = dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME"), str(Path(folder, f"cache{number}")))
-            times = (fastest(lambda w=words, c=cache: _run(*EMFIT, *w, **c), repeats) for repeats in (1, 3))
+            times = (fastest(lambda w=words, c=cache: run(*EMFIT, *w, **c), repeats) for repeats in (1, 3))
             yield title, *(f"{seconds:.2f}" for seconds in times)

@@ -4,7 +4,6 @@ Each is timed through its public interface, as a longer run less a shorter one, 
 """
 
 import logging
-import shutil
 import subprocess
 import tempfile
 import time
@@ -46,31 +45,48 @@ def mlpack_gmm(x, k):
     return _per_iteration(lambda steps: mlpack.gmm_train(input_=x.copy(), max_iterations=steps, **settings))
 
 
-_MCLUST = """
-suppressMessages(library(mclust))
+_R = """
 a <- commandArgs(TRUE); n <- as.integer(a[2]); d <- as.integer(a[3]); k <- as.integer(a[4])
 cells <- matrix(readBin(a[1], "double", n * (d + k)), n, byrow = TRUE)
 x <- cells[, 1:d]; z <- cells[, d + 1:k]
-run <- function(steps) {
-    took <- system.time(fit <- me(data = x, modelName = if (d == 1) "V" else "VVV", z = z,
-        control = emControl(tol = 0, itmax = steps), warn = FALSE))[["elapsed"]]
-    c(took, abs(attr(fit, "info")[[1]]))
-}
+%s
+run <- function(steps) { took <- system.time(capture.output(done <- iterations(steps)))[["elapsed"]]; c(took, done) }
 short <- pmin(run(2), run(2)); long <- run(if (d == 1) 22 else 7)
 cat((long[1] - short[1]) / (long[2] - short[2]))
 """
 
 
-def mclust(x, k):
-    """None where R or mclust is not installed."""
-    if not shutil.which("Rscript"):
-        return None
+def _in_r(code, x, k):
+    """The code defines `iterations(steps)`, which fits x from the responsibilities z and says how many it made."""
     with tempfile.TemporaryDirectory() as folder:
         cells, script = Path(folder, "cells"), Path(folder, "time.R")
         np.hstack([x, np.random.default_rng(0).dirichlet(np.ones(k), len(x))]).tofile(cells)
-        script.write_text(_MCLUST)
-        done = subprocess.run(["Rscript", script, cells, *map(str, (*x.shape, k))], capture_output=True, text=True)
-    return float(done.stdout) if done.returncode == 0 else None
+        script.write_text(_R % code)
+        words = ["Rscript", script, cells, *map(str, (*x.shape, k))]
+        return float(subprocess.run(words, capture_output=True, check=True).stdout)
+
+
+def mclust(x, k):
+    code = """library(mclust)
+    iterations <- function(steps) abs(attr(me(data = x, modelName = if (d == 1) "V" else "VVV", z = z,
+        control = emControl(tol = 0, itmax = steps), warn = FALSE), "info")[[1]])"""
+    return _in_r(code, x, k)
+
+
+def flexmix(x, k):
+    code = """library(flexmix)
+    iterations <- function(steps) flexmix(V1 ~ ., as.data.frame(x), cluster = z,
+        control = list(iter.max = steps, tolerance = 0, minprior = 0))@iter"""
+    return _in_r(code, x, k)
+
+
+def depmix(x, k):
+    code = """library(depmixS4)
+    model <- depmix(V1 ~ 1, as.data.frame(x), k, transition = reformulate(paste0("V", 2:d)))
+    iterations <- function(steps) {
+        set.seed(1); fit(model, emcontrol = em.control(maxit = steps, tol = 1e-300)); steps
+    }"""
+    return _in_r(code, x, k)
 
 
 def _hmmlearn(document, implementation, steps=1):

@@ -1,4 +1,4 @@
-"""Print the tables of docs/performance.md. Run it on a quiet machine.
+"""Print the tables of docs/performance.md. Run it on a quiet machine, with R's mclust, flexmix and depmixS4.
 
 uv run --group bench python benchmarks/speed.py [TABLE ...]
 """
@@ -11,14 +11,15 @@ import commands
 import numpy as np
 import peers
 from peers import fastest
+from real_tables import real_tables
 
 from emfit.kernels.compiler import kernel
 from emfit.kernels.simd import LANES, splat, total
 from emfit.model.latent.chain import viterbi
 from emfit.parallel import threads
 
-MIXTURES = {(2**20, 1, 3): 60, (2**20, 2, 5): 50, (2**18, 10, 8): 15, (2**16, 32, 16): 6}  # and their targets
-CHAINS = {(10**6, 2): 5, (10**6, 4): 5, (200_000, 16): 8, (50_000, 64): 10}
+MIXTURES = (2**20, 1, 3), (2**20, 2, 5), (2**18, 10, 8), (2**16, 32, 16)
+CHAINS = (10**6, 2), (10**6, 4), (200_000, 16), (50_000, 64)
 
 
 def seconds(job, count=1):
@@ -43,7 +44,7 @@ def side_by_side(job, function, *arguments, rounds=5):
 
 
 def beside(theirs, ours):
-    return "not installed" if theirs is None else f"{theirs * 1e3:,.0f} ({theirs / ours:.1f}×)"
+    return f"{theirs * 1e3:,.0f} ({theirs / ours:.1f}×)"
 
 
 def mixture_name(n, d, k):
@@ -59,21 +60,21 @@ def means(case):
 
 
 def mixtures():
-    yield "full covariance", "emfit, ms", "scikit-learn", "target", "mlpack", "mclust"
-    for shape, target in MIXTURES.items():
+    yield "full covariance", "emfit, ms", "scikit-learn", "mlpack", "mclust"
+    for shape in MIXTURES:
         case = cases.mixture(*shape)
         ours, theirs = side_by_side(case.iterate, peers.scikit_learn, case.x, means(case), "full")
         others = (beside(peer(other, case.x, shape[2]), ours) for other in (peers.mlpack_gmm, peers.mclust))
-        yield mixture_name(*shape), f"{ours * 1e3:.1f}", beside(theirs, ours), f"{target}×", *others
+        yield mixture_name(*shape), f"{ours * 1e3:.1f}", beside(theirs, ours), *others
 
 
 def chains():
-    yield "8 symbols", "emfit, ms", "hmmlearn, scaling", "target", "hmmlearn, default"
-    for shape, target in CHAINS.items():
+    yield "8 symbols", "emfit, ms", "hmmlearn, scaling", "hmmlearn, default"
+    for shape in CHAINS:
         case = cases.chain(*shape)
         ours, scaling = side_by_side(case.iterate, peers.hmmlearn, case.x, case.document, "scaling", rounds=3)
         logs = peer(peers.hmmlearn, case.x, case.document, "log")
-        yield chain_name(*shape), f"{ours * 1e3:.1f}", beside(scaling, ours), f"{target}×", beside(logs, ours)
+        yield chain_name(*shape), f"{ours * 1e3:.1f}", beside(scaling, ours), beside(logs, ours)
 
 
 def other_paths():
@@ -184,12 +185,26 @@ def regressions():
         yield f"{family} on 5 terms", f"{n:,}", f"{ours * 1e3:.1f}", f"{ours / theirs:.2f}", f"{peak / 1e6:.1f}"
 
 
+def covariates():
+    yield "100,000 rows", "emfit, ms", "peer", "its ms"
+    lines, chain = cases.regressions(10**5, 5, 3), cases.switching(10**5, 2, 3)
+    for title, case, name, other in (
+        ("3 regressions on 5 terms", lines, "flexmix", peers.flexmix),
+        ("3 states, `--switching` on 2 terms", chain, "depmixS4", peers.depmix),
+    ):
+        ours, theirs = side_by_side(case.iterate, other, case.x, 3, rounds=1)
+        yield title, f"{ours * 1e3:.1f}", name, beside(theirs, ours)
+
+
 TABLES = [
     mixtures,
     chains,
     other_paths,
     regressions,
+    covariates,
     commands.whole_commands,
+    commands.harder_commands,
+    real_tables,
     commands.first_runs,
     growth,
     share_of_peak,
