@@ -17,13 +17,18 @@ def clouds(model: Model) -> list[list[int]]:
     centres = [block.centres for block in model.blocks if block.centres is not None]
     if model.latent.unit != "row" or model.given or len(centres) < len(model.blocks):
         return found
+    # Amounts are seen in logs: in their own units, a wide group far up is too flat to leave a valley.
+    logged = np.array([getattr(b.base, "ends", None) == (0, np.inf) for b in model.blocks for _ in b.columns])
     means, along = np.hstack(centres), np.linspace(0, 1, 32)
+    means[:, logged] = log(means[:, logged])
     for a, b in combinations(range(model.k), 2) if np.isfinite(means).all() else ():
         first, second = (next(cloud for cloud in found if component in cloud) for component in (a, b))
         if first is second:
             continue
-        line = Chunk(model.columns, means[a, :, None] + np.outer(means[b] - means[a], along))
-        heights = softmax(model.log_density(line)[: model.k] + log(model.latent.shares)[:, None])[1]
+        line = means[a, :, None] + np.outer(means[b] - means[a], along)
+        stretch, line[logged] = line[logged].sum(axis=0), np.exp(line[logged])
+        densities = model.log_density(Chunk(model.columns, line))[: model.k] + stretch
+        heights = softmax(densities + log(model.latent.shares)[:, None])[1]
         rims = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
         if (heights > rims + np.log(tuning.VALLEY)).all():
             found.remove(second)

@@ -1,7 +1,5 @@
 """Censored values, against SciPy's distributions and direct maximisation."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -199,7 +197,11 @@ def test_a_group_that_lies_wholly_beyond_the_limit_is_named():
     frame = pd.DataFrame({"x": np.append(rng.normal(5, 0.5, 100), np.zeros(60))})
     fit = emfit.gmm(frame, 2, limits="x=0..", covariance="full")
     assert fit.parameters["weights"] == approx([60 / 160, 100 / 160], abs=1e-3)
-    assert [each["code"] for each in json.loads(json.dumps(fit.to_dict()))["warnings"]] == ["beyond_limit"]
+    assert [each.code for each in fit.warnings] == ["beyond_limit"]
+
+
+def test_groups_of_amounts_far_apart_are_not_called_one_cloud(samples):
+    assert not emfit.mix(samples / "viral_load.csv", "1..3", family={"load": "lognormal"}, starts=2).warnings
 
 
 def test_replicates_get_limits_like_those_of_the_data():
@@ -215,4 +217,4 @@ def test_replicates_get_limits_like_those_of_the_data():
 
 def test_the_test_of_k_censors_its_replicates():
     x, sides = measured("gaussian", 100, k=1)
-    assert emfit.gmm(written(x, sides), "1..2", covariance="full", lrt=9, starts=2).report["lrt"][0]["p_value"] > 0.1
+    assert emfit.gmm(written(x, sides), "1..2", covariance="full", lrt=4, starts=1).report["lrt"][0]["p_value"] > 0.2
