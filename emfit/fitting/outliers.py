@@ -12,6 +12,7 @@ from emfit.fitting.specification import Specification
 from emfit.model.cells import Cells
 from emfit.model.chunks import Chunk, Dataset, each_chunk
 from emfit.model.families.base.family import Family
+from emfit.model.families.base.zeros import ZeroInflated
 from emfit.model.families.gaussian import Gaussian
 from emfit.model.model import Model
 from emfit.search.race import Candidate
@@ -35,10 +36,11 @@ class Wild:
 def outlier_notices(best: Candidate, data: Dataset, sample: Chunk, places: Places, spec: Specification) -> list[Notice]:
     """Two tests, since a wild value can bend the fit towards itself: one ignores the fit, and the other uses it."""
     model = best.model
-    judged = [block for block in model.blocks if block.light_tailed and not model.latent.noise]
+    judged = [block for block in model.families if _light_tailed(block) and not model.latent.noise]
     found = [wild for block in judged for wild in _beyond_a_gap(block, data, sample)]
-    for block in judged:
-        found += _off_their_component(model, block, best.sizes, data) if isinstance(block, Gaussian) else []
+    for block in model.blocks:
+        if isinstance(block, Gaussian) and block in judged:
+            found += _off_their_component(model, block, best.sizes, data)
     by_row = sorted({wild.position: wild for wild in reversed(found)}.values())
     advice = f"If it stands for a missing value, pass it to --na{_if_real(model, by_row[0], spec)}." if by_row else ""
     messages = [_message(wild, places) for wild in by_row[:_SHOWN]]
@@ -49,12 +51,16 @@ def outlier_notices(best: Candidate, data: Dataset, sample: Chunk, places: Place
     return notices
 
 
+def _light_tailed(block: Family) -> bool:
+    return (block.family if isinstance(block, ZeroInflated) else block).light_tailed
+
+
 def _if_real(model: Model, wild: Wild, spec: Specification) -> str:
     """The ways to allow for a wild value that this command has for this model."""
-    family, refuses = next(b.name for b in model.blocks if wild.column in b.columns), spec.task.refuses
+    family, refuses = next(b.title for b in model.blocks if wild.column in b.columns), spec.task.refuses
     ways = []
-    if heavier := _HEAVIER.get(family):
-        ways.append(f"the {heavier} family{' in `emfit mix`' * ('family' in refuses)}")
+    if heavier := _HEAVIER.get(plain := family.removeprefix("zi-")):
+        ways.append(f"the {family.replace(plain, heavier)} family{' in `emfit mix`' * ('family' in refuses)}")
     if "noise" not in refuses and not any(block.has_atoms for block in model.blocks):
         ways.append("--noise")
     return f"; if it is real, try {', or '.join(ways)}" * bool(ways)
@@ -76,13 +82,17 @@ def _without_path(places: Places, position: int) -> str:
 
 def _beyond_a_gap(block: Family, data: Dataset, sample: Chunk) -> list[Wild]:
     """A few values cut off from the rest by a gap wider than the rest's whole range, unless they are a cluster."""
-    features = block.features(sample.cells(block.columns))
+
+    def coordinates(cells: Cells) -> Floats:
+        return block.features(cells.measured)[: len(block.columns)]
+
+    features = coordinates(sample.cells(block.columns))
     high = np.array([_fence(row, sample.counts) for row in features])[:, None]
     low = -np.array([_fence(-row, sample.counts) for row in features])[:, None]
 
     def look(chunk: Chunk) -> list[Wild]:
         cells, found = chunk.cells(block.columns), []
-        features = block.features(cells)
+        features = coordinates(cells)
         beyond = (features < low) | (features > high)
         for j in np.flatnonzero(beyond.any(axis=1)):
             for value in np.unique(cells.values[j, beyond[j] & (chunk.counts > 0)])[: 4 * _SUSPECTS]:
@@ -93,7 +103,7 @@ def _beyond_a_gap(block: Family, data: Dataset, sample: Chunk) -> list[Wild]:
 
     found = [wild for some in each_chunk(data, look) for wild in some]
     assert block.centres is not None
-    centres = block.features(Cells(block.centres.T))
+    centres = coordinates(Cells(block.centres.T))
     occupied = ((centres < low) | (centres > high)).any(axis=1)
     for column in np.extract(occupied, block.columns):
         if len({wild.value for wild in found if wild.column == column}) > len(block.columns) + 1:

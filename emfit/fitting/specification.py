@@ -385,7 +385,9 @@ class Specification:
             if getattr(self, name) and not any(name in block.base.setting_names() for block in blocks):
                 families = " or ".join(dict.fromkeys(block.title for block in blocks))
                 raise UsageError(f"--{name} does not apply to the {families} family.")
-        return self._identified(Model(self._latent(_levels([*given, *columns])), blocks))
+        if (self.per_state or 1) > 1 and len(blocks) == 1 and blocks[0].base.symbolic and not blocks[0].given:
+            raise UsageError("--per-state adds nothing to one column of symbols, which has any shape already. Drop it.")
+        return Model(self._latent(_levels([*given, *columns])), blocks).with_substates(self.per_state or 1)
 
     def blocks(
         self, columns: Sequence[Column], given: Sequence[Column], account: Account, chosen: Mapping[str, str]
@@ -400,25 +402,15 @@ class Specification:
         for column in columns:
             textbook = "categorical" if column.symbols else "gaussian"
             family = asked.get(column.name) or family_named(chosen.get(column.name, textbook))
-            key = (
-                family,
-                "" if family.joint and column.name not in account.censored else column.name,
-                self.responses.get(column.name),
-            )
-            groups.setdefault(key, []).append(column)
-        return tuple(
+            alone = "" if family.joint and column.name not in account.censored else column.name
+            groups.setdefault((family, alone, self.responses.get(column.name)), []).append(column)
+        blocks = tuple(
             with_terms(_block(family, group, settings), terms, self.given_lags, symbols)
             for (family, _, terms), group in groups.items()
         )
-
-    def _identified(self, model: Model) -> Model:
-        """With any substates, and without what one column on its own could never determine."""
-        first, alone = model.blocks[0], len(model.columns) == 1
-        if alone and first.base.symbolic and (self.per_state or 1) > 1 and not first.given:
-            raise UsageError("--per-state adds nothing to one column of symbols, which has any shape already. Drop it.")
-        if alone and model.latent.unit == "row" and not (model.given or self.labels or first.base.discrete):
-            return model.transform(lambda part: part.configured(shared_zeros=True))
-        return model.with_substates(self.per_state or 1)
+        if len(columns) == 1 and self.unit == "row" and not (self.labels or self.membership):
+            return (blocks[0].configured(shared_zeros=True),)  # nothing says to which component a 0 belongs
+        return blocks
 
     def _latent(self, symbols: Levels) -> Latent:
         if self.switching is not None:

@@ -84,7 +84,7 @@ class Limits:
         values = self.side * real.values[0]
         reached = self.hazards[np.searchsorted(self.levels[:-1], values)] + rng.exponential(size=len(values))
         limits = self.levels[np.where(np.isinf(reached), 0, np.searchsorted(self.hazards, reached)) - 1]
-        return np.where(real.sides is not None and real.sides[0] == self.side, values, limits)
+        return np.asarray(np.where(real.sides is not None and real.sides[0] == self.side, values, limits))
 
 
 def simulated(estimate: Estimate, model: Model, seed: Seed, grids: dict[str, Grid] | None = None) -> Dataset:

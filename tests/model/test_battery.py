@@ -13,11 +13,13 @@ from scipy import optimize, special, stats
 import emfit
 from emfit import em
 from emfit.em import Squarem
-from emfit.model.cells import Cells
+from emfit.model.cells import Cells, censoring
 from emfit.model.chunks import Chunk, Local
 from emfit.model.families import NAMES, family_named
 from emfit.model.families.base import elliptical
 from emfit.model.families.base.covariance import STRUCTURES
+from emfit.model.families.base.substates import Substates
+from emfit.model.families.base.zeros import ZeroInflated
 from emfit.model.latent.base import Uniform
 from emfit.model.latent.markov import Markov
 from emfit.model.latent.mixture import Mixture
@@ -346,3 +348,69 @@ def test_simulated_parameters_are_recovered_from_a_start_that_fails_the_same_che
     assert not recovered(trial.start)
     assert recovered(run.point.parameters)
     assert np.isfinite(run.point.parameters.luck(run.point.sizes)).all()
+
+
+# The same for zeros, limits and substates, around the families that suit them
+
+WRAPPED = [
+    *(("zeros", name) for name in NAMES if name != "categorical"),
+    *(("limits", name) for name in NAMES if family_named(name).censorable),
+    *(("substates", name) for name in NAMES),
+    ("zeros limits substates", "gamma"),
+]
+SHARES = np.array([[0.8, 0.2], [0.3, 0.7]])
+every_wrapping = pytest.mark.parametrize(("wrappers", "case"), WRAPPED)
+
+
+@cache
+def wrapped(wrappers, case, latent="mixture"):
+    """A model away from its optimum, and its data."""
+    trial, rng = trial_of(case, latent), np.random.default_rng(3)
+    block, chunk = trial.start.blocks[0], trial.chunk
+    if block.joint and wrappers != "substates":
+        first = {name: value[(slice(None), *[slice(1)] * (value.ndim - 1))] for name, value in block.parameters.items()}
+        block, chunk = type(block)(columns=("x",), **first), Chunk(("x",), chunk.values[:1])
+    if "zeros" in wrappers:
+        block = ZeroInflated(columns=block.columns, family=block, zeros=np.array([0.3, 0.1]))
+        chunk = replace(chunk, values=chunk.values * (rng.random(150) > 0.2))
+    if "limits" in wrappers:
+        chunk = Chunk(("x", censoring("x")), np.vstack([chunk.values, rng.choice([-1, 0, 0, 0, 1], 150)]))
+    model = Model(LATENTS[latent], (block,))
+    if "substates" in wrappers:
+        model = Model(model.latent, Substates.around([block.components(np.array([0, 1, 0, 1]))], SHARES))
+        model = model.transform(
+            lambda part: part.assigned(zeros=np.repeat([0.3, 0.1], 2)) if "zeros" in part.free else part
+        )
+    return model.calibrated(chunk), chunk
+
+
+@every_wrapping
+@both_latents
+def test_a_wrapped_family_climbs_alike_in_chunks_and_in_a_batch(wrappers, case, latent):
+    model, chunk = wrapped(wrappers, case, latent)
+    data = Local([chunk])
+    step, batch = model.evaluate(data), stack([model.components(np.array([1, 0])), model]).evaluate(data)
+    chunks = [chunk.window(first, stop) for first, stop in [(0, 3), (3, 4), (4, 70), (70, 150)]]
+    assert_same_step(model.evaluate(Local(chunks)), step)
+    assert_same_step(em.Point(model, batch.log_likelihood[1], batch.sizes[1], batch.successor.member(1)), step, 1e-5)
+    trace = climb(model, data, 5, 0, accelerate=False).trace
+    assert np.diff(trace).min() > -1e-9
+    assert trace[-1] > trace[0] + 1e-3
+
+
+@every_wrapping
+def test_a_wrapped_family_takes_weights_and_fixed_parameters_and_has_the_right_gradient(wrappers, case):
+    (model, chunk), repeats, rng = wrapped(wrappers, case), np.arange(150) % 3, np.random.default_rng(1)
+    data, block = Local([replace(chunk, weights=repeats.astype(float))]), model.blocks[0]
+    assert_same_step(model.evaluate(data), model.evaluate(Local([chunk.pick(np.repeat(np.arange(150), repeats))])))
+    gradient = block.gradient(model.expect(data).blocks[0])
+    for name, value in block.parameters.items():
+        held = model.transform(lambda part, name=name: part.fixing(frozenset([name]))).evaluate(data).successor
+        assert (held.blocks[0].value(name) == value).all()
+        direction = value * rng.normal(size=value.shape)
+        direction = direction + direction.mT if value.ndim == 3 else direction
+        if name == "substate_weights":
+            direction -= direction.mean(axis=-1, keepdims=True)
+        moved = [Model(model.latent, (block.updated(**{name: value + h * direction}),)) for h in (1e-6, -1e-6)]
+        up, down = stack(moved).expect(data).log_likelihood
+        assert (gradient[name] * direction).sum() == pytest.approx((up - down) / 2e-6, rel=1e-5, abs=1e-4)

@@ -100,6 +100,13 @@ def test_it_goes_with_the_other_parts(frame, options):
     assert set(fit.estimates().component) == {0, 1}
 
 
+def test_the_command_shows_the_substates_of_diagonal_matrices(frame, run):
+    frame.to_csv("data.csv", index=False)
+    shown = run("hmm data.csv -k 2 --per-state 2 --family gaussian --covariance diag --starts 4 -o m.json").stderr
+    assert "3 in 1" in shown
+    assert emfit.load("m.json").parameters["covariances"].shape == (4, 2, 2)
+
+
 def test_zeros_belong_to_the_state(frame):
     rain = pd.DataFrame({"x": np.exp(frame.x / 3) * (np.random.default_rng(1).random(400) > 0.2)})
     fit = emfit.hmm(rain, 2, per_state=2, family="zi-lognormal", tol=1e-3)

@@ -102,6 +102,13 @@ def test_samples_forecasts_and_fills_keep_the_zeros():
     assert emfit.load(json.loads(json.dumps(fit.to_dict()))).to_dict() == fit.to_dict()
 
 
+def test_a_wild_value_among_zeros_is_named():
+    frame = spells()
+    frame.loc[7, "rain"] = 9e7
+    [warning] = emfit.mix(frame, 1, family="zi-gamma").warnings
+    assert (warning.code, "zi-lognormal" in warning.message) == ("outlier", True)
+
+
 def test_coins_take_a_family():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"y": rng.binomial(30, rng.beta(6, 6, 300)) * (rng.random(300) > 0.2), "n": 30})
@@ -110,6 +117,8 @@ def test_coins_take_a_family():
     expected = zeros * (frame.y == 0) + (1 - zeros) * stats.betabinom.pmf(frame.y, 30, a, b)
     assert fit.log_likelihood == approx(np.log(expected).sum())
     assert emfit.coin(frame, init=fit).log_likelihood == approx(fit.log_likelihood)
+    [warning] = emfit.coin(frame.clip(upper=1), 1, successes="y", trials="n", family="betabinomial").warnings
+    assert warning.code == "not_identifiable"
     with pytest.raises(UsageError, match="emfit mix"):
         emfit.coin(frame, successes="y", trials="n", family="poisson")
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from emfit.arrays import Floats
+from emfit.errors import Notice
 from emfit.model.cells import Cells
 from emfit.model.families.base.special import excess, gamma_constant, log_binomial
 from emfit.model.families.base.successes import Successes
@@ -38,6 +39,10 @@ class _Overdispersed(Successes):
     def _largest_precision(self) -> float:
         """Where successes that vary no more than a binomial's end up: the variance is then that, to 1 in 10,000."""
         return max(1e6, 1e4 * self.most_trials)
+
+    def notices(self, noun: str) -> list[Notice]:
+        message = f"Single trials cannot show how their probability varies. Use binomial for {self.columns[0]!r}."
+        return [Notice("not_identifiable", message)] * bool(self.most_trials == 1)
 
     @property
     def mean(self) -> Floats:

@@ -160,7 +160,7 @@ def test_extreme_shapes_are_recovered(a, b):
 
 
 def test_a_zero_step_length_is_located_with_a_way_out():
-    with pytest.raises(EmfitError, match=r"'x' does not fit the gamma family.*above 0\. The families.*exponential"):
+    with pytest.raises(EmfitError, match=r"'x' does not fit the gamma family.*above 0\. .*zi-gamma"):
         fitted("gamma", [1.5, 0.2, 0.0, 3.1], 1)
 
 

@@ -104,7 +104,7 @@ class Continuous(Univariate):
         return log(self.distribution().sf(x) if side > 0 else self.distribution().cdf(x))
 
     def _limits(self, cells: Cells) -> Floats:
-        return np.clip(cells.values[0], self.ends[0] + 1e-300, np.nextafter(self.ends[1], 0))
+        return np.asarray(np.clip(cells.values[0], self.ends[0] + 1e-300, np.nextafter(self.ends[1], 0)))
 
     def log_tail(self, cells: Cells, column: int, side: int) -> Floats:
         family, x = self.by_row(cells), self._limits(cells)

@@ -202,7 +202,7 @@ class _Mixed(Distribution):
             middle = low / 2 + high / 2
             enough = reached(middle)
             low, high = np.where(enough, low, middle), np.where(enough, middle, high)
-        return np.round(high) if self.discrete else high
+        return np.asarray(np.round(high) if self.discrete else high)
 
     def mean(self) -> Floats:
         return self._mean(lambda part: part.mean())
