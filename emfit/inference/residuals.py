@@ -264,7 +264,8 @@ def _same_lengths(seen: Ints, expected: Ints) -> float:
     bins = min(len(seen) // _STAYS_IN_A_BIN, len(expected) // _STAYS_IN_A_BIN, _MOST_STAY_BINS)
     if bins < 3:  # two cannot tell a wrong spread from a right one
         return np.nan
-    cuts = np.unique(np.quantile(np.append(seen, expected), np.arange(1, bins) / bins, method="lower"))
+    both = np.append(seen, expected)
+    cuts = np.unique(np.quantile(both, np.arange(1, bins) / bins, method="lower").clip(max=both.max() - 1))
     table = np.array([np.bincount(np.searchsorted(cuts, each), minlength=len(cuts) + 1) for each in (seen, expected)])
     table = table[:, table.any(axis=0)]
     alike = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()

@@ -210,7 +210,7 @@ def test_a_long_series_is_thinned_but_keeps_its_spikes_and_counts():
     x = simulated(fitted, 150_000)["x"]
     x[140_001] = 9.5
     found = gathered(fitted, {"x": x})
-    positions, values, _ = found.series[0].points(*found.bins)
+    positions, values, *_ = found.series[0].points(*found.bins)
     assert len(values) < 4000
     assert values.tolist() == x[positions.astype(int)].tolist()
     assert {140_001, x.argmin()} <= set(positions)

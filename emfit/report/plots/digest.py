@@ -102,7 +102,7 @@ class Stretches:
         return len(self.rows) > _MOST_POINTS
 
     def points(self, variable: Variable) -> Floats:
-        """Positions, values and states."""
+        """Positions, values, states, and 1 for the points that were sampled and not picked as extremes."""
         return np.hstack(self._points[variable])
 
     def add(self, chunk: Chunk, states: Ints, probabilities: Floats) -> None:
@@ -120,7 +120,7 @@ class Stretches:
         for variable, points in self._points.items():
             values = chunk.by_row(variable.values(chunk))[skipped:]
             kept = np.union1d(drawn, _extremes(values, firsts))
-            points.append(np.array([positions[kept], values[kept], states[kept]]))
+            points.append(np.array([positions[kept], values[kept], states[kept], np.isin(kept, drawn)]))
 
 
 def _extremes(values: Floats, firsts: Ints) -> Ints:

@@ -44,7 +44,7 @@ def over_time(digest: Digest) -> Section:
         " each colour is that state's probability given all the data: mixed colours mean doubt."
     )
     if len(digest.series) > 1:
-        caption += " The whole series is drawn in stretches: their extremes, a sample of values, and average states."
+        caption += " The whole is drawn in stretches: their range in grey, a sample of values, and average states."
     if len(digest.starts) > 1:
         caption += f" The {len(digest.starts):,} sequences are laid end to end; dashed lines part them."
     if any(digest.bins[variable].beyond for stretches in digest.series for variable in stretches.variables):
@@ -81,7 +81,7 @@ def _series(digest: Digest, stretches: Stretches, heights: dict[_Panel, float], 
 
 
 def _values(axes: Axes, digest: Digest, stretches: Stretches, variable: Variable, original: bool) -> None:
-    (positions, values, states), transform = stretches.points(variable), digest.transform(variable)
+    (positions, values, states, sampled), transform = stretches.points(variable), digest.transform(variable)
     if variable.symbols:
         axes.set_yticks(range(len(variable.symbols)), [short(symbol, 12) for symbol in variable.symbols])
         axes.set_ylim(len(variable.symbols) - 0.5, -0.5)
@@ -91,10 +91,15 @@ def _values(axes: Axes, digest: Digest, stretches: Stretches, variable: Variable
         values = transform.invert(values)
     else:
         values = _within_axis(axes, digest, variable, positions, values)
-    if not (variable.symbols or stretches.thinned):
+    if stretches.thinned:
+        firsts = np.searchsorted(positions, stretches.edges[:-1]).clip(max=len(values) - 1)
+        low, high = (np.repeat(pick.reduceat(values, firsts), 2) for pick in (np.fmin, np.fmax))
+        axes.fill_between(np.repeat(stretches.edges, 2)[1:-1], low, high, color=PALE, linewidth=0.4, rasterized=True)
+    elif not variable.symbols:
         line = np.insert([positions, values], np.searchsorted(positions, digest.starts), np.nan, axis=1)
         axes.plot(*line, color=PALE, linewidth=0.7, zorder=1, rasterized=len(values) > 500)
-    scatter(axes, positions, values, states.astype(np.int64), 1.0, len(stretches.variables))
+    at = sampled > 0
+    scatter(axes, positions[at], values[at], states[at].astype(np.int64), 1.0, len(stretches.variables))
     axes.set_ylabel(short(variable.name, 20) if original else label(digest, variable, 20).replace(" (", "\n("))
 
 
