@@ -123,7 +123,7 @@ def _pulls(estimate: Estimate, chunks: Sequence[Chunk], column: Column) -> Float
     for other in information.nudged(estimate, _NUDGE):
         pairs = zip(_outcomes(model, chunks, column), other.latent.posteriors(other, chunks), strict=True)
         changes.append(sum(each.labels @ (moved[:, each.seen] - each.posteriors).T for each, moved in pairs))
-    return np.asarray(np.divide(changes, _NUDGE), dtype=float)
+    return np.asarray(np.array(changes) / _NUDGE, dtype=float)
 
 
 def _wald(effects: Floats, covariance: Floats, k: int, spare: float) -> dict[str, float]:

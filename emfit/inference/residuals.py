@@ -72,7 +72,7 @@ class Variable:
         """Successes as a share of the trials in these entries, or in a typical one. Other values are unchanged."""
         if not isinstance(base := self.block.base, Successes):
             return values
-        return ratio(values, base.trials_of(chunk and base.cells(chunk)), np.nan)
+        return ratio(values, base.trials_of(None if chunk is None else base.cells(chunk)), np.nan)
 
     @property
     def has_zeros(self) -> bool:

@@ -121,7 +121,7 @@ class _Candidates:
             )
             for row in shown
         ]
-        header = ("", *(("log-lik.", "params") if extras else ("log-likelihood", "parameters")))
+        header: tuple[str, ...] = ("", *(("log-lik.", "params") if extras else ("log-likelihood", "parameters")))
         header += (*extras.values(), self.name, "change")
         notes = list(self._footnotes(shown))
         return TextTable(f"Candidates by {self.name} (lower is better)", header, cells, notes)

@@ -109,7 +109,7 @@ def _label(fitted: Fitted, place: int, name: str, index: Sequence[int]) -> str:
     words = [f"{noun} {index[0]}" if index[0] < model.k else "noise"]
     for axis, i in zip(axes[1:], index[1:], strict=True):
         choices = part.columns if axis == "d" else getattr(part, axis)
-        words += [choices[i] if axis == "d" else f"x = {choices[i]}"] if len(choices) > 1 else []
+        words += [f"x = {choices[i]}" if axis == "symbols" else choices[i]] if len(choices) > 1 else []
     letters = [text.partition(",")[0] for text, *entry in textbook_names(model) if entry == [name, *index]]
     return ", ".join([*letters, *words])
 
