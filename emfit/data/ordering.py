@@ -106,8 +106,9 @@ def sorting(stage: Stage, batches: Batches, origin: Origin, budget: Budget) -> t
     if not any(((moves < 0) | ((moves == 0) & (waits < 0))).any() for _, moves, waits in steps):
         return None, times
     if stage.rows > limits.SORTABLE_ROWS and not budget.allows(size := stage.rows * limits.SORT_BYTES_PER_ROW):
+        keys = " and ".join(f"--{role}" for role in ("id", "time") if role in stage.roles)
         raise EmfitError(
-            f"The {stage.rows:,} rows are not in order of --id and --time, and sorting them takes more memory. "
+            f"The {stage.rows:,} rows are not in order of {keys}, and sorting them takes more memory. "
             f"Give --memory {size // 10**6 + 1}MB, or sort the file first."
         )
     sequences, stamps, kept = np.full(stage.rows, -1, np.int32), np.zeros(stage.rows), 0

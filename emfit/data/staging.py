@@ -130,9 +130,10 @@ class Stage:
         if lacking := set(needed) - set(table.names) or (
             extra if self.request.takes_defaults and self.columns else set()
         ):
+            is_default = self.request.takes_defaults and min(lacking) not in self.roles.values()
             raise EmfitError(
                 f"{table.name} and {self._first.name} do not both have the column {quoted(min(lacking))}. "
-                "Name the ones to use with --columns."
+                + ("Name the ones to use with --columns." if is_default else "Add it, or leave that file out.")
             )
 
     def _add(self, block: Block, table: Table, ids: Symbols | None, is_first: bool, prefix: str) -> None:

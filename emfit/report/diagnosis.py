@@ -73,7 +73,7 @@ def _table_fit(found: Record) -> TextTable:
         ("complete rows", count(found["n_complete"])),
     ]
     note = "No p-value is given, as G² is not chi-squared here: that needs plain classes, spare degrees of freedom,"
-    note += " and 5 rows to a cell. Compare models by BIC, or with --lrt."
+    note += " and 5 rows to a cell. Compare models by BIC, or refit with --lrt."
     if found["p_g_squared"] is not None:
         rows.append(("p-value of G²", p_value(found["p_g_squared"])))
         note = "A small p-value means that the model does not explain the table."
@@ -94,8 +94,8 @@ def _residuals(fitted: Fitted, tests: Sequence[Record]) -> TextTable:
     figures = {"mean": "mean", "sd": "sd", "skewness": "skewness", "excess_kurtosis": "excess kurtosis"}
     figures["autocorrelation"] = "autocorrelation at lag 1"
     checks = {
-        "p_normal": ("normal", "Their shape is not normal. Another --family, or a --transform, may suit."),
-        "p_autocorrelation": ("uncorrelated", "They depend on earlier ones. More --lags, or more states, may suit."),
+        "p_normal": ("normal", "Their shape is not normal. Refit with another --family, or a --transform."),
+        "p_autocorrelation": ("uncorrelated", "They depend on earlier ones. Refit with more --lags, or more states."),
         "p_volatility": ("steady in size", "Large ones come together. More states may suit."),
     }
     rows = [[label, *(fixed(test[key], 3) for test in tests)] for key, label in figures.items()]
@@ -112,7 +112,7 @@ def _stays(fitted: Fitted, tests: Sequence[Record]) -> TextTable:
         for label, test in zip(component_labels(fitted), tests, strict=True)
     ]
     notes = ["Steps in a state on the likeliest path, beside those in data drawn from the model."]
-    notes += ["The stays do not last as the model says. --dwell, or more states, may suit."] * _fails(tests, "p_value")
+    notes += ["The stays do not last as the model says. Refit with --dwell, or more states."] * _fails(tests, "p_value")
     return TextTable("Stays", ("state", "stays", "mean", "expected", "sd", "expected", "p-value"), rows, notes)
 
 

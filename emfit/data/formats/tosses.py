@@ -19,7 +19,7 @@ from emfit.errors import EmfitError
 COLUMNS = ("heads", "tosses")
 _SIDES = dict.fromkeys(["1", "1.0", "h", "head", "heads", "true"], 1)
 _SIDES |= dict.fromkeys(["0", "0.0", "t", "tail", "tails", "false"], 0)
-_FOR_COUNTS = "For counts, name their columns with --successes and --trials."
+_FOR_COUNTS = "For counts, emfit coin takes their columns with --successes and --trials."
 
 
 def _count(word: str, missing: Missing, digit_runs: bool = False) -> tuple[int, int] | None:
