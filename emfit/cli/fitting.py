@@ -4,6 +4,7 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -13,6 +14,7 @@ from click.exceptions import Exit
 from emfit.atomic import atomic_write, is_stream
 from emfit.cli import NOT_CONVERGED
 from emfit.cli.output import Output
+from emfit.errors import EmfitError
 from emfit.report.terminal import Screen, iteration_lines, say, warn, write_aside
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from emfit.modelfile.fitted import Fitted
 
 _LISTS = ("columns", "exclude", "fix")
+_OF_SEARCH = ("starts", "criterion", "lrt", "covariance", "family", "formula", "membership", "switching", "lags")
 
 
 def run(command: str, files: Sequence[str], output: Output, **options: Any) -> None:
@@ -90,16 +93,27 @@ def _rescue(command: str, fitted: "Fitted", path: str | None, options: dict[str,
     with atomic_write(partial) as file:
         file.write(to_json(fitted).encode())
     choosing = _chooses_k(command, options)
-    searching = ["-k"] * bool(choosing and options["k"])
-    searching += [f"--{name}" for name in ("starts", "criterion", "lrt") if options[name]]
-    searching += ["--covariance"] * (str(options.get("covariance")).lower() == "auto")
-    without = f", and without {' or '.join(searching)}" if searching else ""
+    dropped = ["-k"] * bool(choosing and options["k"]) + _against_init(command, fitted, options)
+    without = f", and without {' or '.join(dropped)}" if dropped else ""
     say(
         f"The best parameters so far are in {partial}. To go on from there, run the command again with"
         f" --init {shlex.quote(str(partial))}{without}."
         + f" That goes on with k = {fitted.model.k} only, and does not resume the choice of k."
         * choosing
     )
+
+
+def _against_init(command: str, fitted: "Fitted", options: dict[str, Any]) -> list[str]:
+    """The options given that cannot go with this model as --init."""
+    from emfit.fitting.specification import Specification
+
+    def goes(name: str) -> bool:
+        others = {key: value for key, value in options.items() if key == name or key not in _OF_SEARCH}
+        with suppress(EmfitError):
+            return bool(Specification.of(command, others | {"k": None, "init": fitted}))
+        return False
+
+    return [f"--{name}" for name in _OF_SEARCH if options.get(name) and not goes(name)]
 
 
 def _chooses_k(command: str, options: dict[str, Any]) -> bool:

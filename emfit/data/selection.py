@@ -344,7 +344,9 @@ def _refuse_empty(table: Table, used: list[ColumnReader], given: list[ColumnRead
     if empty := [c.name for c in used if not (c.reader and c.reader.observed)]:
         fault = f"column {quoted(empty[0])} is empty. Leave it"
         fault = f"{len(empty):,} columns are empty. Leave them" if empty[1:] else fault
-        raise EmfitError(f"{table.name}: {fault} out with --exclude {as_argument(empty)}")
+        is_default = all(c.is_default for c in used if c.name in empty)
+        how = f" with --exclude {as_argument(empty)}" if is_default else " of those that you name."
+        raise EmfitError(f"{table.name}: {fault} out{how}")
     if empty := [c.name for c in given if not (c.reader and c.reader.observed)]:
         raise EmfitError(f"{table.name}: column {quoted(empty[0])} is empty, so the model cannot depend on it.")
 

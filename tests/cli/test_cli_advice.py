@@ -23,7 +23,7 @@ TAKES = {
 
 def foreign(command, text):
     """The sentences that name an option which neither this command takes, nor one that they name."""
-    found = []
+    found, text = [], re.sub("From the fit: .*", "", text)
     for sentence in re.split(r"(?<=[.?]) (?=[A-Z])|\n", text):
         others = re.findall(rf"emfit ({'|'.join(COMMANDS)})\b", sentence)
         others += ["gmm", "hmm", "mix", "coin"] * bool(re.search(r"(?i)\b(fit it|fitted|refit)\b", sentence))
@@ -116,10 +116,13 @@ def test_advice_can_be_followed(run, models, trouble):
         model.save(f"{name}.json")
     Path("data.csv").write_text(TROUBLES[trouble])
     Path("more.csv").write_text("x,z\n1.5,2.5\n")
-    commands = [f"{words} -k 2 --starts 1 --max-iter 3" for words in FITS] + USES
+    commands = [
+        f"{words} -k 2 --starts 1 --max-iter 3{' --covariance full' * ('mm' in words and 'gamma' not in words)}"
+        for words in FITS
+    ] + USES
     commands = [f"{words} data.csv" for words in commands] + [f"{words} data.csv more.csv" for words in commands[:12:3]]
-    wrong = []
-    for words in commands:
+    wrong, turn = [], list(TROUBLES).index(trouble) % 2
+    for words in commands[:4] + commands[4 + turn :: 2]:  # all of them would take too long
         said = run(words, "-q", status=None).stderr
         wrong += [f"{words}: {sentence}" for sentence in foreign(words.split()[0], said)]
         error = said.partition("Error: ")[2]

@@ -207,3 +207,14 @@ def test_a_model_replaces_a_model_under_any_other_name(run):
 )
 def test_a_transformed_column_is_labelled_so(run, transform, label):
     assert f"mean of {label}" in run(f"gmm data.csv -k 1 --format table --transform {transform}").stdout
+
+
+@pytest.mark.usefixtures("_default_signals")
+def test_the_way_to_resume_names_what_init_replaces(run, monkeypatch):
+    with monkeypatch.context() as patch:
+        interrupt(patch, signal.SIGINT)
+        said = run(
+            "mix data.csv -k 2 --formula 'waiting ~ eruptions' --starts 2 --family gaussian -o fit.json", status=130
+        )
+    assert "without --starts or --formula." in said.stderr
+    run("mix data.csv -k 2 --family gaussian --init fit.partial.json")
