@@ -117,8 +117,7 @@ def test_advice_can_be_followed(run, models, trouble):
     Path("data.csv").write_text(TROUBLES[trouble])
     Path("more.csv").write_text("x,z\n1.5,2.5\n")
     commands = [
-        f"{words} -k 2 --starts 1 --max-iter 3{' --covariance full' * ('mm' in words and 'gamma' not in words)}"
-        for words in FITS
+        f"{words} -k 2 --starts 1 --max-iter 3{' --covariance full' * ('gmm' in words)}" for words in FITS
     ] + USES
     commands = [f"{words} data.csv" for words in commands] + [f"{words} data.csv more.csv" for words in commands[:12:3]]
     wrong, turn = [], list(TROUBLES).index(trouble) % 2
