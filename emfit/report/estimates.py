@@ -195,7 +195,7 @@ def estimate_rows(fitted: Fitted) -> Any:
     for part, parameters in zip(fitted.model.parts, estimates_of(fitted), strict=True):
         for name, estimates in parameters.items():
             for label, index in entries(fitted, part, name):
-                own = np.flatnonzero(estimated(part, name)[..., *index])
+                own = np.flatnonzero(np.moveaxis(estimated(part, name), 0, -1)[index])
                 each = estimates[own, *index]
                 if (m := fitted.model.per_state) > 1 and isinstance(part, Family) and name != "substate_weights":
                     labels, own = labels + [f"{label}, substate {i}" for i in own], own // m
