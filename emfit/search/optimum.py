@@ -35,6 +35,8 @@ class Search:
 
         `hints` are good fits of a neighbouring model: another covariance structure, or one component fewer.
         """
+        if self.sampler.rows >= tuning.PILOTED_ROWS and (pilot := template.latent.pilot):
+            return self._piloted(template, self.optimum(Model(pilot, template.blocks), effort))
         rng = np.random.default_rng([self.sampler.seed, template.k, effort.first_restarts])
         size = max(self.sampler.base_size, 1 << (20 * template.k * len(template.columns)).bit_length())
         rounds = first = Rounds(template, self.sampler.sample(size), self.stepping, rng, effort.tolerance)
@@ -81,6 +83,12 @@ class Search:
     @property
     def _runner(self) -> Runner:
         return Runner(self.sampler.data, int(self.sampler.entries), self.stepping, self.sampler.row_weight)
+
+    def _piloted(self, template: Model, pilot: Optimum) -> Optimum:
+        """One run, from the best fit of a much cheaper latent structure."""
+        found = pilot.best.model
+        start = Candidate(Model(template.latent.following(found.latent), found.blocks), votes=pilot.best.votes)
+        return replace(pilot, best=self._runner.advance([start], tuning.CARRIED_STAGES[0][0])[0])
 
     def _report(self, rounds: "Rounds") -> None:
         best = rounds.race.best

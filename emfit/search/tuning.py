@@ -33,6 +33,9 @@ UNANIMOUS = 0.85  # of the restarts: where so many agree, moves hardly ever gain
 CONVINCING_VOTES = 6  # a better optimum that is as easy to reach would have been found by then
 
 # Large data
+PILOTED_ROWS = (
+    3_000  # from here a semi-Markov chain, whose pass costs tens of a plain one, starts from the best of those
+)
 SAMPLE_ROWS, SAMPLE_STEPS = 1 << 13, 1 << 15  # neighbouring steps say much the same, so it takes more of them
 STRETCHES = 16  # in a sample of sequences: enough to meet each regime, and long enough to show its stays
 GROUP_STRETCHES = 128  # in a sample of groups, which need not be long, and may be sorted

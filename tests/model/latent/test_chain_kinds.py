@@ -195,3 +195,11 @@ def test_a_left_to_right_chain_finds_change_points_and_keeps_their_order(stretch
     assert not np.tril(model["transitions"], -1).any()
     assert np.ravel(model["emissions"][0]["means"]) == approx(levels, abs=0.5)
     assert (fit.predict(pd.DataFrame({"y": y})) != states).sum() <= 4
+
+
+@pytest.mark.parametrize("dwell", ["poisson", "negbin"])
+def test_long_stays_in_a_long_series_are_found_from_the_plain_chain(dwell):
+    rng = np.random.default_rng(0)
+    states = np.repeat(np.arange(40) % 2, 1 + rng.poisson(np.resize([80, 200], 40)))
+    fit = emfit.hmm(pd.DataFrame({"y": rng.normal(1.5 * states)}), 2, dwell=dwell, **PLAIN).to_dict()
+    assert fit["dwell_means"] == approx([80, 200], abs=9)
