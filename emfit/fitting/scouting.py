@@ -14,7 +14,7 @@ import numpy as np
 from emfit.arrays import Floats
 from emfit.data import lagged
 from emfit.fitting.forms import BELLS, COUNTS, Form, Support
-from emfit.fitting.screening import Screen, lag_costs
+from emfit.fitting.screening import ROWS_A_TERM, Screen, lag_costs
 from emfit.model.cells import Column
 from emfit.model.chunks import Chunk, Local
 from emfit.model.model import Model
@@ -91,7 +91,8 @@ class Scout:
         breaks[1:] = np.where(seen.all(axis=0), breaks[1:], np.arange(1, plain.rows + 1))
         before = np.arange(plain.rows) - np.maximum.accumulate(breaks[:-1])
         kept = (before >= np.arange(1, most + 1)[:, None]) @ seen.any(axis=0).astype(float)
-        if not (most := int((kept >= _FEWEST_KEPT * seen.any(axis=0).sum()).sum())):
+        enough = np.maximum(_FEWEST_KEPT * seen.any(axis=0).sum(), ROWS_A_TERM * (np.arange(most) + 2))
+        if not (most := int((kept >= enough).sum())):
             return self
         rows = _complete(plain, names, most)
         costs = lag_costs(self.outline(self.base).blocks, rows, rows.counts[None], most)
@@ -321,7 +322,9 @@ class Scout:
             own, families = form.family(column), self.supports[column].families
             allowed = [name for name in families if not form.lags or self._takes_lags(column, name)]
             costs = {name: self._cost(source, column, name) for name in dict.fromkeys([own, *allowed])}
-            costs[own] -= correlations.get(column, 0.0) + _WORTH * (own == "gaussian")
+            costs[own] -= correlations.get(column, 0.0)
+            if "gaussian" in costs:
+                costs["gaussian"] -= _WORTH
             if "gamma" in costs and "negbin" in costs:  # all but the same; but one is the choice in any units
                 costs["negbin"] += _WORTH
             if (best := min(costs, key=lambda name: round(costs[name], 3))) != own:

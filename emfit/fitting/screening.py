@@ -16,7 +16,7 @@ from emfit.model.terms import lag_name
 
 _M_STEPS, _SETTLED = 12, 0.2  # a step that gains less log-likelihood than this ends them
 _MOST_LOGITS = 100  # coefficients of a categorical column's lags: a Newton step costs their square in every row
-_ROWS_A_TERM = 5
+ROWS_A_TERM = 4
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def lag_costs(blocks: Sequence[Family], rows: Chunk, weights: Floats, most: int)
         table[1:] -= table[1:].mean(axis=1, keepdims=True)
         table /= np.maximum(table.std(axis=1, keepdims=True), (np.ptp(table, axis=1, keepdims=True) == 0))
         costs += len(weights) * d * widths * log_n
-        costs[1:][_ROWS_A_TERM * len(weights) * widths[1:] > weights[:, known].sum()] = np.inf
+        costs[1:][ROWS_A_TERM * len(weights) * widths[1:] > weights[:, known].sum()] = np.inf
         costs[1:][block.base.symbolic & (d * widths[1:] > _MOST_LOGITS)] = np.inf
         for shares in weights[:, known]:
             size = shares.sum()
