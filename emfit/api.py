@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 
 from emfit.apply import follow, forecast, impute, predict, sample, score
-from emfit.apply.frames import filled_copy, frame_of, matched, sources_of
+from emfit.apply.frames import filled_copy, frame_beside, frame_of, matched, sources_of
 from emfit.apply.opening import Applied, applying, doubt
 from emfit.apply.rows import by_row
 from emfit.arrays import Floats, Ints
@@ -168,7 +168,8 @@ class Fit(Fitted):
         """Simulated rows in the data's own units: n of them, or one for each row of the covariates `given`."""
         n, sources = (1 if n is None else n, []) if given is None else (n, [given])
         with threads():
-            return frame_of(sample.sampled_rows(self, n, seed, with_labels, sources, _reading(options)))
+            rows = sample.sampled_rows(self, n, seed, with_labels, sources, _reading(options))
+            return frame_beside(given, rows, replaced=self.model.columns)
 
     def forecast(
         self,
@@ -183,7 +184,7 @@ class Fit(Fitted):
         horizon = forecast.Horizon(steps, level, rolling, () if given is None else [given])
         horizon.check(self.model)
         with self._on(data, options) as applied:
-            return frame_of(forecast.forecast_rows(applied, horizon))
+            return frame_beside(data if rolling else None, forecast.forecast_rows(applied, horizon))
 
     def impute(self, data: Source, **options: Any) -> Any:
         """A copy of a frame, series or array with its missing cells filled. A path gives a frame."""

@@ -43,6 +43,7 @@ class Estimator:
     n_components: int | str | range | None = None
     _: KW_ONLY
     criterion: str | None = None
+    order_by: str | None = None
     n_init: int | None = None
     tol: float | None = None
     max_iter: int | None = None
@@ -231,6 +232,7 @@ class HiddenMarkovModel(Estimator):
     switching: str | None = None
     lags: int | None = None
     dwell: str | None = None
+    per_state: int | None = None
     left_to_right: bool = False
 
     def fit(self, X: Any, y: Any = None, lengths: Any = None) -> Self:

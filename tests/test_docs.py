@@ -308,10 +308,17 @@ def test_the_nile_falls_after_1898_as_cobb_found(recipes):
     assert years["p_1"][1898] < 0.5 < years["p_1"][1899]
 
 
-def test_the_back_test_keeps_its_coverage(recipes):
-    days = pd.read_csv(recipes / "backtest.csv")[:-500]
+def test_the_back_test_breaks_its_bounds_when_the_planted_model_does(recipes):
+    days = pd.read_csv(recipes / "backtest.csv")[-2::-1]
+    states, ahead, tails = stats.norm([0.0007, -0.001], [0.007, 0.024]), np.array([1.0, 0.0]), []
+    for change in days.Close_logreturn:
+        tails.append(ahead @ states.cdf(change))
+        ahead = ahead * states.pdf(change) / (ahead @ states.pdf(change)) @ [[0.985, 0.015], [0.04, 0.96]]
     outside = ~days.Close_logreturn.between(days.Close_logreturn_low, days.Close_logreturn_high)
-    assert stats.binomtest(outside.sum(), len(days), 0.01).pvalue > 0.01
+    both_tails = 1 - 2 * np.abs(np.array(tails) - 0.5)
+    assert outside[both_tails < 0.003].all()
+    assert not outside[both_tails > 0.03].any()
+    assert (both_tails < 0.003).any()
 
 
 def test_the_monitor_finds_the_bursts(recipes):

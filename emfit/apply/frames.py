@@ -1,7 +1,7 @@
 """Between Python's arrays and frames and what the rest of emfit takes and gives."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from emfit.apply.impute import completed
 from emfit.apply.opening import Applied
-from emfit.apply.rows import Table, gathered, widened
+from emfit.apply.rows import TYPED_NUMBERS, Table, gathered, widened
 from emfit.arrays import Floats
 from emfit.data import Source
 from emfit.data.formats.base import column_names
+from emfit.data.spelling import MISSING
 from emfit.data.survey import request_for
 from emfit.errors import EmfitError
 from emfit.modelfile.fitted import Fitted
@@ -82,6 +83,23 @@ def _named(fitted: Fitted, source: Any) -> Any:
 
 def frame_of(tables: Iterable[Table]) -> "pd.DataFrame":
     frame: pd.DataFrame = pa.concat_tables(tables, promote_options="permissive").to_pandas()
+    return frame
+
+
+def frame_beside(data: Any, tables: Iterable[Table], replaced: Sequence[str] = ()) -> "pd.DataFrame":
+    """Results that repeat the input's rows. A frame's own columns and index come back as they were, not as text."""
+    import pandas as pd
+
+    table = pa.concat_tables(tables, promote_options="permissive")
+    frame = frame_of([table])
+    for name in (field.name for field in table.schema if field.metadata == TYPED_NUMBERS):
+        with suppress(ValueError):  # as with decimal commas, which stay as typed
+            frame[name] = pd.to_numeric(frame[name].mask(frame[name].isin(MISSING)))
+    if (is_frame(data) or isinstance(data, pd.Series)) and len(own := as_pandas(data)) == len(frame):
+        frame.index = own.index
+        for at, name in enumerate(column_names("the data", map(str, own.columns))):
+            if name in frame and name not in replaced:
+                frame[name] = own.iloc[:, at].array
     return frame
 
 

@@ -172,3 +172,18 @@ def test_impute_under_a_formula_and_a_logarithm(model, use):
 def test_wrong_usage(model, use, words):
     model()
     assert words.split()[0] in use(f"forecast {words}", "x\n1\n", status=2)
+
+
+def test_a_frame_comes_back_as_it_was_beside_its_forecasts(model, tracks):
+    fit = emfit.load(model())
+    frame = tracks.set_axis(pd.date_range("2020-01-01", periods=50)).astype({"who": "category"})
+    pd.testing.assert_frame_equal(fit.forecast(frame, rolling=True)[list(frame)], frame)
+    assert fit.forecast(tracks.x.to_numpy(), rolling=True).x.tolist() == tracks.x.tolist()
+
+
+def test_a_value_beyond_a_limit_gets_the_mean_there_in_its_own_units(model, use):
+    model(weights=[0.6, 0.4], variances=SDS**2, input={"transform": "log"})
+    parts = [(w, stats.lognorm(sd, scale=np.exp(mean))) for w, mean, sd in zip([0.6, 0.4], [0, 3], SDS, strict=True)]
+    below = sum(w * each.expect(ub=2) for w, each in parts) / sum(w * each.cdf(2) for w, each in parts)
+    above = sum(w * (each.mean() - each.expect(ub=9)) for w, each in parts) / sum(w * each.sf(9) for w, each in parts)
+    assert use("impute", "x\n3.5\n<2\n>9\n4.5\n").x.tolist() == approx([3.5, below, above, 4.5], rel=1e-5)
