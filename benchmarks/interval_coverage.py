@@ -24,16 +24,16 @@ def gaussian_mixture(rng):
 
 
 def coins(rng):
-    weights, chances = np.array([0.4, 0.6]), np.array([0.3, 0.75])
-    frame = pd.DataFrame({"heads": rng.binomial(10, chances[rng.choice(2, 300, p=weights)])})
-    block = {"family": "binomial", "columns": ["heads"], "trials": 10, "probabilities": chances.tolist()}
+    weights, probabilities = np.array([0.4, 0.6]), np.array([0.3, 0.75])
+    frame = pd.DataFrame({"heads": rng.binomial(10, probabilities[rng.choice(2, 300, p=weights)])})
+    block = {"family": "binomial", "columns": ["heads"], "trials": 10, "probabilities": probabilities.tolist()}
     return emfit.mix, frame, {"model": "mixture", "weights": weights.tolist(), "emissions": [block]}
 
 
 def poisson_chain(rng):
     transitions, rates, states = np.array([[0.9, 0.1], [0.2, 0.8]]), np.array([2.0, 8.0]), [0]
-    for chance in rng.random(499):
-        states.append(int(chance < transitions[states[-1], 1]))
+    for draw in rng.random(499):
+        states.append(int(draw < transitions[states[-1], 1]))
     frame = pd.DataFrame({"count": rng.poisson(rates[states])})
     block = {"family": "poisson", "columns": ["count"], "rates": rates.tolist()}
     return (
@@ -47,7 +47,7 @@ PROBLEMS = {"Gaussian mixture": gaussian_mixture, "two coins": coins, "Poisson H
 
 
 def figures(document):
-    """Each parameter's entries. The last of chances that sum to 1 repeats the first; `start` has no interval."""
+    """Each parameter's entries. The last of probabilities that sum to 1 repeats the first; `start` has no interval."""
     block = document["emissions"][0]
     found = {name: np.array(document[name], float)[..., 0] for name in ("weights", "transitions") if name in document}
     return found | {name: np.array(block[name], float) for name in PARAMETERS if name in block}

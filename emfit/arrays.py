@@ -9,7 +9,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 
-# An estimated chance or rate stays above this, so an exact zero always means "forbidden".
+# An estimated probability or rate stays above this, so an exact zero always means "forbidden".
 TINY = 1e-30
 
 

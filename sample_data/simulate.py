@@ -13,7 +13,7 @@ FOLDER = Path(__file__).parent
 
 
 def chain(rng, steps, stays):
-    """A two-state Markov chain from state 0, which stays in each state with these chances."""
+    """A two-state Markov chain from state 0, which stays in each state with these probabilities."""
     states = [0]
     for draw in rng.random(steps - 1):
         states.append(states[-1] if draw < stays[states[-1]] else 1 - states[-1])

@@ -215,10 +215,10 @@ def truth(name):
 
 
 def test_market_regimes_find_the_turbulent_days(recipes):
-    chances, turbulent = pd.read_csv(recipes / "days.csv")["p_1"], truth("prices") == 1
-    assert chances.isna().tolist() == [False] * (len(turbulent) - 1) + [True]  # the oldest day has no return
-    assert ((chances > 0.5) == turbulent).mean() > 0.9
-    assert chances[turbulent].mean() > 0.8
+    probabilities, turbulent = pd.read_csv(recipes / "days.csv")["p_1"], truth("prices") == 1
+    assert probabilities.isna().tolist() == [False] * (len(turbulent) - 1) + [True]  # the oldest day has no return
+    assert ((probabilities > 0.5) == turbulent).mean() > 0.9
+    assert probabilities[turbulent].mean() > 0.8
 
 
 def test_the_genome_gives_its_islands(recipes):

@@ -28,7 +28,7 @@ _ID_NAME = re.compile(
     r"|\.\.\.1|__index_level_\d+__|(unix[ _]?)?time[ _]?stamp|date(time)?)|.*[a-z](ID|Id)"
 )
 TEXT, FREE_TEXT, DATES, ID, COUNTER = "text", "free text", "dates", "an ID", "a counter"
-CODES = "a few codes, which emfit mix takes"
+CODES, FLAG = "a few codes, which emfit mix takes", "a flag"
 _SHORT_TABLE = 30  # rows
 
 
@@ -282,6 +282,9 @@ def choose_columns(
     codes = set(_codes(measured)) & {c.reader for c in found if c.is_default}
     if request.default == "measurements":
         reasons |= {c: CODES for c in found if c.reader in codes and c not in as_numbers}
+    elif request.default == "numbers-else-text":  # 0 and 1 fare as no and yes do
+        flags = {reader for reader in codes if len(reader.few or ()) == 2}
+        reasons |= {c: FLAG for c in found if c.reader in flags and c not in as_numbers}
     used = [c for c in found if not reasons[c]]
     for last_resort in FREE_TEXT, COUNTER, ID:
         used = used or [c for c in found if reasons[c] == last_resort and c.reader]

@@ -14,7 +14,7 @@ import numpy as np
 from emfit.arrays import Floats
 from emfit.data import lagged
 from emfit.fitting.forms import BELLS, COUNTS, Form, Support
-from emfit.fitting.screening import ROWS_A_TERM, Screen, lag_costs
+from emfit.fitting.screening import ROWS_A_TERM, Screening, lag_costs
 from emfit.model.cells import Column
 from emfit.model.chunks import Chunk, Local
 from emfit.model.model import Model
@@ -42,7 +42,7 @@ class Trial:
     best: Candidate
     bic: float  # by the probability of the recorded values
     standing: float  # with the margin for each departure from the textbook; infinite if collapsed
-    screen: Screen
+    screening: Screening
 
     @property
     def k(self) -> int:
@@ -152,7 +152,7 @@ class Scout:
         departures = self.departs(replace(form, lags=self.base.lags)) + (form.lags != self.base.lags)
         departures += form.covariance != self.base.covariance
         standing = round(bic + MARGIN * departures, 6) if best.sound and self._stable(form, best.model) else inf
-        trial, known = Trial(form, best, bic, standing, Screen(best.model, self.rows(form))), (form, best.model.k)
+        trial, known = Trial(form, best, bic, standing, Screening(best.model, self.rows(form))), (form, best.model.k)
         if known not in self.trials or standing < self.trials[known].standing:
             self.trials[known] = trial
         return self.trials[known]
@@ -172,14 +172,14 @@ class Scout:
         others = [each for each in self.ranked() if each.k == k and each.form != form]
         if others and k > 1:
             rng, space = np.random.default_rng(self.seed), Space(template, self.rows(form))
-            hints += models_from(template, space, [others[0].screen.probabilities], rng)
+            hints += models_from(template, space, [others[0].screening.probabilities], rng)
         search = Search(Sampler(self._data(form), template.latent.unit, self.seed), Stepping())
         return self._record(form, search.optimum(template, effort, hints).best)
 
     def _carried(self, form: Form, source: Trial) -> Trial:
         """A few iterations from another form's groups, which bound this one's gain from below."""
         rows = self.rows(form)
-        blocks = tuple(source.screen.refitted(block, rows)[0] for block in self._template(form).blocks)
+        blocks = tuple(source.screening.refitted(block, rows)[0] for block in self._template(form).blocks)
         data = self._data(form)
         runner = Runner(data, data.chunks[0].entries, Stepping(), min(1.0, rows.counts.mean()), tuning.GLANCE.tolerance)
         return self._record(form, runner.advance([Candidate(Model(source.best.model.latent, blocks)).carried()], 3)[0])
@@ -265,9 +265,9 @@ class Scout:
 
     def _proposals(self, source: Trial, freedom: Freedom, needed: float) -> Iterator[Form]:
         """Forms that may gain what is `needed` with the source's groups."""
-        form, screen = source.form, source.screen
+        form, screening = source.form, source.screening
         if freedom.lags and self.most_lags:
-            costs = lag_costs(screen.model.blocks, screen.rows, screen.responsibilities, self.most_lags)
+            costs = lag_costs(screening.model.blocks, screening.rows, screening.responsibilities, self.most_lags)
             if costs[form.lags] - costs.min() > max(needed, 0):
                 leaving = [name for name, _ in form.families if not self._takes_lags(name, form.family(name))]
                 yield replace(form.changed(dict.fromkeys(leaving, "gaussian")), lags=int(costs.argmin()))
@@ -296,7 +296,7 @@ class Scout:
         """The open columns that another family may suit, each with a generous guess at the gain."""
         found = {}
         for column, support in self.supports.items():
-            if (shape := source.screen.shapes.get(column)) is None:
+            if (shape := source.screening.departures.get(column)) is None:
                 found[column] = inf
                 continue
             evidence = shape.skew + (abs(shape.tails) if "beta" in support.families else max(shape.tails, 0))
@@ -312,12 +312,12 @@ class Scout:
     def _cost(self, source: Trial, column: str, family: str, logged: bool = False) -> float:
         """The BIC of one column by itself, in the source's groups."""
         alone = Form(((column, family),), source.form.lags, (column,) * logged)
-        block, reached = source.screen.refitted(self._template(alone).blocks[0], self.rows(alone))
+        block, reached = source.screening.refitted(self._template(alone).blocks[0], self.rows(alone))
         return block.n_parameters * self._log_n - 2 * (reached + self._recording(alone))
 
     def _other_families(self, source: Trial) -> Iterator[Form]:
         form, changes, suspects = source.form, {}, self._suspects(source)
-        correlations = source.screen.correlations(self._log_n)
+        correlations = source.screening.correlations(self._log_n)
         for column in (name for name in suspects if name not in form.logged):
             own, families = form.family(column), self.supports[column].families
             allowed = [name for name in families if not form.lags or self._takes_lags(column, name)]
@@ -331,7 +331,7 @@ class Scout:
                 changes[column] = best
         if changes:
             yield form.changed(changes)
-        shapes = [source.screen.shapes[name] for name in form.named("gaussian") if name in self.supports]
+        shapes = [source.screening.departures[name] for name in form.named("gaussian") if name in self.supports]
         if sum(max(shape.tails, 0) for shape in shapes) > _WORTH + len(shapes) / 2:
             yield form.changed({name: "t" for name in form.named("gaussian") if name in self.supports})
 

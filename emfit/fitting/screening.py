@@ -20,7 +20,7 @@ ROWS_A_TERM = 4
 
 
 @dataclass(frozen=True)
-class Shape:
+class Departure:
     """A column's departure from a normal one, as twice the log-likelihood that mending it would roughly gain."""
 
     skew: float
@@ -29,7 +29,7 @@ class Shape:
 
 
 @dataclass(frozen=True, eq=False)
-class Screen:
+class Screening:
     model: Model
     rows: Chunk  # unmerged
 
@@ -42,7 +42,7 @@ class Screen:
         return self.probabilities * self.rows.counts
 
     @cached_property
-    def shapes(self) -> dict[str, Shape]:
+    def departures(self) -> dict[str, Departure]:
         """Of the Gaussian columns, by the statistics of Jarque and Bera less what chance gives."""
         found = {}
         for block in (each for each in self.model.blocks if each.base.name == "gaussian"):
@@ -58,7 +58,7 @@ class Screen:
                 skew = sizes @ skews**2 / 6 - (len(sizes) - 1)
                 heavy, light = (sizes @ each**2 / 24 for each in (np.maximum(tails, 0), np.minimum(tails, 0)))
                 dispersion = ratio(sizes @ variances, (weights * means).sum())
-                found[block.columns[j]] = Shape(skew, heavy if heavy > light else -light, float(dispersion))
+                found[block.columns[j]] = Departure(skew, heavy if heavy > light else -light, float(dispersion))
         return found
 
     def refitted(self, block: Family, rows: Chunk) -> tuple[Family, float]:

@@ -239,7 +239,7 @@ class Linear(Part):
     def undetermined(self, information: Floats) -> list[str]:
         """For one model: the terms whose coefficients can run off at no cost, as they do under separation."""
         free = np.repeat(self.estimated, len(self.design.terms)).reshape(information.shape[:-1])
-        shared = np.resize(self.design.shared, free.shape[-1])
+        shared = np.resize(self.design.shared, information.shape[-1])
         information = np.where(shared & shared[:, None], information.sum(axis=0), information)
         amounts, axes = np.linalg.eigh(np.where(free[..., None] & free[..., None, :], information, np.eye(len(shared))))
         flat = axes.mT[np.abs(amounts) < _NO_INFORMATION].reshape(-1, len(self.design.terms))

@@ -290,6 +290,6 @@ def _shard_doubts(model: Model, chunks: Sequence[Chunk]) -> Floats:
     for chunk, probabilities in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
         weights, logs = chunk.row_weights, np.log(np.maximum(probabilities, 1e-300))
         if (blank := model.blank(chunk)) is not None:
-            weights = weights * chunk.by_row(1.0 - blank)
+            weights = np.where(chunk.by_row(blank.astype(float)), 0.0, weights)
         doubts += -logs.max(axis=0) @ weights, -(probabilities * logs).sum(axis=0) @ weights, weights.sum()
     return doubts

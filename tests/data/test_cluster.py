@@ -175,7 +175,7 @@ def test_a_decimal_mark_comes_from_all_the_files(same, tmp_path):
 
 def test_a_column_that_is_constant_in_each_file_is_seen_to_be_a_code(same, tmp_path):
     folder = saved(tmp_path, *(regimes(2000).assign(year=year) for year in (2023, 2024)))
-    assert "group_code" in [notice.code for notice in same(emfit.gmm, folder, ALL_READ, k=1).warnings]
+    assert same(emfit.gmm, folder, ALL_READ, k=1).to_dict()["emissions"][0]["columns"] == ["x"]
 
 
 @pytest.mark.parametrize("cell", ["oops", "-1"])

@@ -86,6 +86,13 @@ def test_a_counter_is_used_when_nothing_else_is_left(read):
     assert result.prepared.account.counts == ("deaths",)
 
 
+def test_a_flag_beside_measurements_drives_no_states(read):
+    text = table(alarm=[0] * 25 + [1] * 5 + [0] * 10, x=X)
+    assert list(read(text, "hmm").columns) == ["x"]
+    assert list(read(text, "hmm", exclude=("x",)).columns) == ["alarm"]
+    assert list(read(text, "hmm", columns=("alarm", "x")).columns) == ["alarm", "x"]
+
+
 def test_each_command_has_its_defaults(read):
     text = table(name=[f"n{at}" for at in range(40)], kind=["b", "a"] * 20, grade=[10, 2, 2, 9] * 10, x=X)
     symbols = {

@@ -25,7 +25,7 @@ def waiting(samples):
 
 
 def test_one_step_of_the_three_coins_by_hand(samples):
-    heads, tails = 4 / 11, 8 / 17  # the chance of coin B after each result
+    heads, tails = 4 / 11, 8 / 17  # the probability of coin B after each result
     pi = (6 * heads + 4 * tails) / 10
     model = emfit.coin(samples / "three_coins.txt", init="0.4,0.6,0.7", max_iter=1, **TEXTBOOK).model
     assert model.latent.weights[0] == approx(pi)

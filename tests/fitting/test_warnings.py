@@ -72,7 +72,7 @@ def test_a_column_that_is_constant_only_in_the_sample_is_kept():
     assert len(emfit.gmm(x, 1).model.columns) == 2
 
 
-def test_single_tosses_fix_only_the_overall_chance(samples):
+def test_single_tosses_fix_only_the_overall_probability(samples):
     assert "πp + (1−π)q = 0.6000" in said(emfit.coin(samples / "three_coins.txt"), "not_identifiable")
 
 

@@ -95,7 +95,7 @@ def test_data_that_is_not_kept_gives_the_same_intervals():
 
 
 def test_intervals_of_a_chain_agree_with_its_errors_and_leave_out_its_start():
-    fit = emfit.hmm(DATA / "seq.txt", 2, se=True, bootstrap=79, starts=4)
+    fit = emfit.hmm(DATA / "seq.txt", 2, family="gaussian", se=True, bootstrap=79, starts=4)
     low, high = ends(fit, "means")
     assert high - low == pytest.approx(
         3.92 * np.ravel(fit.report["standard_errors"]["emissions"][0]["means"]), rel=0.35

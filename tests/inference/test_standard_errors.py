@@ -137,19 +137,19 @@ def test_a_point_mass_costs_only_its_own_errors():
     assert np.isnan(errors["covariances"].ravel()).tolist() == [True, False]
 
 
-def test_chances_at_zero_lose_their_errors_and_the_others_keep_theirs():
+def test_probabilities_at_zero_lose_their_errors_and_the_others_keep_theirs():
     fit = emfit.mix(DATA / "carcinoma.csv", 2, se=True)
-    chances = np.array([block.probabilities for block in fit.model.blocks])
+    probabilities = np.array([block.probabilities for block in fit.model.blocks])
     errors = np.array([block["probabilities"] for block in fit.report["standard_errors"]["emissions"]], float)
     assert np.isnan(errors).any()
-    assert (np.isnan(errors) == (np.minimum(chances, 1 - chances) < 1e-4)).all()
+    assert (np.isnan(errors) == (np.minimum(probabilities, 1 - probabilities) < 1e-4)).all()
 
 
 def test_none_where_counting_parameters_misses_the_flat_direction():
     """Three classes on four yes-or-no items have 14 parameters and 15 free cells, yet are not identified."""
     rng = np.random.default_rng(0)
-    chances = np.array([[0.9, 0.8, 0.9, 0.7], [0.2, 0.7, 0.3, 0.8], [0.1, 0.2, 0.2, 0.1]])
-    answers = rng.random((20_000, 4)) < chances[rng.integers(3, size=20_000)]
+    probabilities = np.array([[0.9, 0.8, 0.9, 0.7], [0.2, 0.7, 0.3, 0.8], [0.1, 0.2, 0.2, 0.1]])
+    answers = rng.random((20_000, 4)) < probabilities[rng.integers(3, size=20_000)]
     assert np.isnan(errors_of(emfit.mix(answers.astype(int), 3, se=True, starts=4))["weights"]).sum() >= 2
 
 

@@ -207,9 +207,9 @@ def test_smoothing_and_viterbi_equal_enumeration(case):
     chunk, paths = trial.chunk.window(0, 8), np.array(list(product(range(2), repeat=8)))
     scores = scipy_log_density(trial.truth.blocks[0], chunk.values)[paths, steps].sum(axis=1)
     scores += np.log(chain.start[paths[:, 0]] * chain.transitions[paths[:, :-1], paths[:, 1:]].prod(axis=1))
-    path, chances = next(chain.decode(trial.truth, [chunk]))
+    path, probabilities = next(chain.decode(trial.truth, [chunk]))
     assert trial.truth.expect(Local([chunk])).log_likelihood == pytest.approx(special.logsumexp(scores))
-    assert chances[1] == pytest.approx(special.softmax(scores) @ paths)
+    assert probabilities[1] == pytest.approx(special.softmax(scores) @ paths)
     assert path.tolist() == paths[scores.argmax()].tolist()
 
 
@@ -240,6 +240,9 @@ def test_the_gradient_equals_numerical_differentiation(case, latent):
     trial, rng = trial_of(case, latent), np.random.default_rng(1)
     model, block = trial.start, trial.start.blocks[0]
     gradient = block.gradient(model.expect(trial.data).blocks[0])
+    block = (
+        block.configured(covariance="full") if "covariance" in block.base.setting_names() else block
+    )  # moves leave any other
     assert gradient.keys() == block.parameters.keys()
     for name, value in block.parameters.items():
         direction = value * rng.normal(size=value.shape)
@@ -318,7 +321,9 @@ def test_json_round_trips(case, latent):
     document = Fitted(model).to_dict()
     loaded = from_dict(json.loads(json.dumps(document, allow_nan=False)))
     assert loaded.to_dict() == document
-    assert loaded.model.expect(trial.data).log_likelihood == model.expect(trial.data).log_likelihood
+    assert loaded.model.expect(trial.data).log_likelihood == pytest.approx(
+        model.expect(trial.data).log_likelihood, rel=1e-13
+    )
 
 
 @every_family

@@ -146,7 +146,7 @@ def test_a_fault_is_named(document, path, value, words):
     assert caught.type is EmfitError
 
 
-def test_chances_rounded_by_hand_are_rescaled():
+def test_probabilities_rounded_by_hand_are_rescaled():
     weights = from_dict(edited(COINS, ["weights"], [0.333, 0.666])).model.latent.weights
     assert weights == pytest.approx([1 / 3, 2 / 3], abs=1e-15)
 

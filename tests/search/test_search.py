@@ -80,8 +80,10 @@ def test_acceleration_saves_nine_passes_in_ten_on_a_flat_likelihood(samples, mon
     table = pd.read_csv(samples / "saxony.csv")
 
     def minus_log_likelihood(p):
-        chances = p[0] * stats.binom.pmf(table.nMales, 12, p[1]) + (1 - p[0]) * stats.binom.pmf(table.nMales, 12, p[2])
-        return -table.Freq @ np.log(chances)
+        probabilities = p[0] * stats.binom.pmf(table.nMales, 12, p[1]) + (1 - p[0]) * stats.binom.pmf(
+            table.nMales, 12, p[2]
+        )
+        return -table.Freq @ np.log(probabilities)
 
     top = -optimize.minimize(minus_log_likelihood, [0.7, 0.48, 0.6], method="Nelder-Mead", tol=1e-10).fun
     counts = []

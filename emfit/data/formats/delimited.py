@@ -17,7 +17,7 @@ from pyarrow import csv as arrow_csv
 
 from emfit.data import arrow, limits
 from emfit.data.formats.base import Block, Table, column_names, numbered, quoted, unquoted
-from emfit.data.formats.header import HEAD_ROWS, Heading, Row, Shape, commonest, content, find_heading
+from emfit.data.formats.header import HEAD_ROWS, Heading, Row, RowShape, commonest, content, find_heading
 from emfit.data.formats.text import File
 from emfit.data.options import Reading
 from emfit.data.spelling import Missing, is_number
@@ -213,7 +213,7 @@ class _Reader:
     first_line: int
     names: list[str]
     needed: int  # cells in a row; those beyond have no name
-    shape: Shape
+    shape: RowShape
 
     def blocks(self, numbers: Collection[str] | None) -> Iterator[Block]:
         runs, at_once = self._runs(), 1  # the first shows which columns are plain numbers

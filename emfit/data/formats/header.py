@@ -41,7 +41,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Shape:
+class RowShape:
     """What a table's rows have in common, by which a line of data is told from a comment or from quoted text."""
 
     width: int
@@ -50,7 +50,7 @@ class Shape:
     missing: Missing
 
     @classmethod
-    def of(cls, rows: list[Row], missing: Missing) -> "Shape":
+    def of(cls, rows: list[Row], missing: Missing) -> "RowShape":
         width = commonest([len(row.cells) for row in rows])
         wide = [row for row in rows if len(row.cells) == width]
         late = wide[len(wide) // 2 :][-30:]
@@ -69,7 +69,7 @@ class Shape:
 
 @dataclass(frozen=True)
 class Heading:
-    shape: Shape
+    shape: RowShape
     header: list[str] | None
     body: list[Row]  # the first rows of data
     first_line: int  # of the data
@@ -100,7 +100,7 @@ def content(rows: list[Row]) -> list[Row]:
 
 def find_heading(source: str, rows: list[Row], reading: Reading) -> Heading:
     kept, missing, header_line, first_line = content(rows), Missing(reading.na), reading.header, reading.first_row
-    shape = Shape.of([row for row in kept if row.line >= (first_line or (header_line or 0) + 1)], missing)
+    shape = RowShape.of([row for row in kept if row.line >= (first_line or (header_line or 0) + 1)], missing)
     if first_line and not shape.width:
         raise EmfitError(f"{source} has no data from line {first_line} on. Check --first-row.")
     if header_line:
@@ -138,7 +138,7 @@ def _checksum_above(rows: list[Row], line: int) -> int:
     return zlib.crc32("\t".join(cells).encode())
 
 
-def _annotations(below: list[Row], shape: Shape) -> list[Row]:
+def _annotations(below: list[Row], shape: RowShape) -> list[Row]:
     """The rows under a header that describe its columns, with units, questions or tickers, or that underline it."""
     found: list[Row] = []
     for at, row in enumerate(below[:_MOST_ANNOTATIONS]):
@@ -150,7 +150,7 @@ def _annotations(below: list[Row], shape: Shape) -> list[Row]:
     return found
 
 
-def _describes(row: Row, later: list[Row], shape: Shape) -> bool:
+def _describes(row: Row, later: list[Row], shape: RowShape) -> bool:
     """Whether no cell of a row is like those beneath it, and two, or all that it has, are plainly unlike them."""
     data = [other.cells for other in later if len(other.cells) == shape.width and not other.is_comment]
     filled = {at: cell for at, cell in enumerate(row.cells[: min(shape.width, 100)]) if cell not in shape.missing}
@@ -188,7 +188,7 @@ def _names(header: Row, between: list[Row]) -> list[str]:
     return [first, *others]
 
 
-def _among_comments(rows: list[Row], first: Row, shape: Shape) -> tuple[Row | None, Row]:
+def _among_comments(rows: list[Row], first: Row, shape: RowShape) -> tuple[Row | None, Row]:
     """The header and the first row of data, either of which may begin with #: "#CHROM,POS", "# of rooms,price"."""
     named: list[Row] = []
     for row in reversed(rows[: rows.index(first)]):
@@ -203,7 +203,7 @@ def _among_comments(rows: list[Row], first: Row, shape: Shape) -> tuple[Row | No
     return _topmost(named) if named else None, first
 
 
-def _guess(rows: list[Row], shape: Shape) -> tuple[Row | None, Row]:
+def _guess(rows: list[Row], shape: RowShape) -> tuple[Row | None, Row]:
     """The header, and the first row of data."""
     width, numeric, missing = shape.width, shape.numeric, shape.missing
     wide = [row for row in rows if len(row.cells) == width]

@@ -21,7 +21,7 @@ def digamma_gap(a: Floats) -> Floats:
 
 
 def _log_peak(a: Floats) -> Floats:
-    """a log a − a − log a!: the log of the Poisson chance of a, when that is also the mean."""
+    """a log a − a − log a!: the log of the Poisson probability of a, when that is also the mean."""
     r = 1 / np.maximum(a, _LARGE)
     series = np.log(r / (2 * np.pi)) / 2 - r * (1 / 12 - r * r * (1 / 360 - r * r / 1260))
     return np.where(a < _LARGE, xlogy(a, a) - a - gammaln(a + 1), series)
