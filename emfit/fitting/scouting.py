@@ -204,7 +204,16 @@ class Scout:
         while doubtful := self._doubtful():
             self._thorough.add((doubtful.form, doubtful.k))
             self._fit(doubtful.form, doubtful.k, tuning.SCREEN)
-        return self.best()
+        return self._winner()
+
+    def _winner(self) -> Trial:
+        """The margin guards the textbook's families at each k, but not components that only mend their shape."""
+        leader = self.best()
+        alike = [each for each in self.ranked() if each.form.lags == leader.form.lags and each.standing < inf]
+        smaller = {
+            each.k: each for each in reversed(alike) if each.k < leader.k and each.form.logged == leader.form.logged
+        }
+        return min([leader, *(each for each in smaller.values() if self.departs(each.form))], key=lambda each: each.bic)
 
     def _doubtful(self) -> Trial | None:
         leader = self.best()

@@ -71,6 +71,10 @@ class Search:
         """Evaluated on all the data."""
         return self._runner.advance([candidate], 0)[0]
 
+    def settled(self, candidate: Candidate) -> Candidate:
+        """Near enough to its optimum to be ranked."""
+        return self._runner.advance([candidate], tuning.LAST_STAGE)[0]
+
     def finish(self, candidate: Candidate) -> Candidate:
         """Run one candidate on all the data until it converges."""
 

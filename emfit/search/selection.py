@@ -1,7 +1,7 @@
 """The choice of model: k, and one of several alternatives, by an information criterion.
 
-Every candidate gets a glance, helped by the fits of its neighbours. Those that could win then get the very search
-that asking for them would run.
+Every candidate gets a glance, helped by the fits of its neighbours. Those that could win get a second look, and where
+that leaves any doubt, the very search that asking for them would run.
 """
 
 import logging
@@ -75,6 +75,7 @@ class Selection:
         self.entries: dict[tuple[int, Alternative], Entry] = {}
         self.surcharge: float | None = None  # on each component; None where the criterion alone decides on k
         self._sampled: set[tuple[int, Alternative]] = set()
+        self._seen_twice: set[Entry] = set()
 
     def ranked(self) -> list[Entry]:
         """At each k the criterion decides. Those that win there come first, the best of them in front."""
@@ -97,8 +98,12 @@ class Selection:
             self.surcharge = tuning.surcharge(self.n_observations, max(len(b.columns) for b in textbook.blocks))
         try:
             self._screen(alternatives)
-            while waiting := [entry for entry in self._contenders() if not entry.thorough]:
-                self._share(self.searched(waiting[0].alternative, waiting[0].k))
+            while waiting := [entry for entry in self._contenders() if self._in_doubt(entry)]:
+                entry = waiting[0]
+                glanced = (
+                    len(alternatives) > 1 and self._small and self.effort.elastic and entry not in self._seen_twice
+                )
+                self._share(self._second_look(entry) if glanced else self.searched(entry.alternative, entry.k))
                 self._screen(alternatives)  # the leader may now be at a larger k
         except KeyboardInterrupt:
             if self.entries:
@@ -167,6 +172,20 @@ class Selection:
         if known is None or optimum.best.rank > known.best.rank:
             settled = optimum.settled and effort is tuning.SCREEN and self.effort.elastic
             self._record(alternative, optimum, thorough=k == 1 or settled)
+
+    def _in_doubt(self, entry: Entry) -> bool:
+        return not entry.thorough and (entry is self.leader or entry not in self._seen_twice)
+
+    def _second_look(self, entry: Entry) -> Entry:
+        """Fresh restarts, and moves from the glance's fit. If they gain nothing, the full search hardly ever does."""
+        known = self.search.settled(entry.best)
+        optimum = self.search.optimum(entry.alternative.template.resized(entry.k), tuning.SECOND_LOOK, [known.model])
+        if optimum.best.rank > (known.sound, known.merit + tuning.SAME):
+            self._record(entry.alternative, optimum, thorough=False)
+            return self.searched(entry.alternative, entry.k)
+        entry = self._record(entry.alternative, optimum, thorough=optimum.best.votes > 0)
+        self._seen_twice.add(entry)
+        return entry
 
     def searched(self, alternative: Alternative, k: int) -> Entry:
         """In full and without hints, as asking for it would. Only a glance that was clearly better is kept."""

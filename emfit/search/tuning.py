@@ -33,9 +33,7 @@ UNANIMOUS = 0.85  # of the restarts: where so many agree, moves hardly ever gain
 CONVINCING_VOTES = 6  # a better optimum that is as easy to reach would have been found by then
 
 # Large data
-PILOTED_ROWS = (
-    3_000  # from here a semi-Markov chain, whose pass costs tens of a plain one, starts from the best of those
-)
+PILOTED_ROWS = 3_000  # from here a semi-Markov chain, whose passes are dear, starts from the best plain one
 SAMPLE_ROWS, SAMPLE_STEPS = 1 << 13, 1 << 15  # neighbouring steps say much the same, so it takes more of them
 STRETCHES = 16  # in a sample of sequences: enough to meet each regime, and long enough to show its stays
 GROUP_STRETCHES = 128  # in a sample of groups, which need not be long, and may be sorted
@@ -84,6 +82,7 @@ class Effort:
 # Every candidate gets a quick search first, the quicker when there are many structures to try.
 SCREEN = Effort(first_restarts=12, restarts=0, moves=16, patience=1, rounds=3, widens=False, elastic=False)
 GLANCE = Effort(4, 0, 4, patience=0, widens=False, elastic=False, stages=((3, 1.0), (5, 0.25)), tolerance=0.1)
+SECOND_LOOK = replace(SCREEN, first_restarts=15, moves=12, rounds=1)
 COPY = replace(GLANCE, first_restarts=0, moves=2)  # from the hints alone
 
 
