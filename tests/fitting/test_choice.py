@@ -169,3 +169,20 @@ def test_a_small_tight_cluster_is_real(rng, k):
 def test_a_chance_clump_is_no_group(seed):
     x = np.random.default_rng(seed).normal(size=(50, 4))
     assert emfit.gmm(x, covariance="full").to_dict()["k"] == 1
+
+
+def test_rows_that_are_flat_but_for_rounding_are_no_sound_group(rng):
+    x = rng.normal(0, 5, (120, 2))
+    x[:40, 1] = x[:40, 0] * 0.7 + 30
+    x = x.round(1)
+    flat = np.linalg.eigvalsh(np.cov(x[:40].T, bias=True))[0] / (0.1**2 / 12)
+    start = emfit.gmm(pd.DataFrame(x).assign(label=np.where(np.arange(120) < 40, "a", "b")), labels="label")
+    assert 0.5 < flat < 1.4
+    assert "collapsed" in codes(start)
+
+
+def test_heavy_tails_are_not_two_groups_for_want_of_a_margin():
+    y = pd.DataFrame({"y": np.random.default_rng(4).standard_t(3, 1000)})
+    bells = emfit.mix(y, 2, family="gaussian", covariance="full")
+    assert 0 < bells.report["bic"] - (fit := emfit.mix(y)).report["bic"] < 10
+    assert (fit.to_dict()["k"], families(fit)) == (1, {"y": "t"})

@@ -35,7 +35,7 @@ def test_it_beats_many_restarts_of_scikit_learn(samples, seed):
 
 
 def test_an_easy_problem_gets_few_starts_and_a_hard_one_more(samples):
-    easy, hard = (emfit.gmm(samples / "data.csv", k).report["search"] for k in (2, 4))
+    easy, hard = (emfit.gmm(samples / "data.csv", k, covariance="full").report["search"] for k in (2, 4))
     assert easy["agreeing"] == easy["starts"] < hard["starts"] / 2
 
 

@@ -145,7 +145,8 @@ class Continuous(Univariate):
         sitting = self._on_masses().any(axis=-1)
         widths = -np.log(np.maximum(self.concentration, 1e-2)) / 2
         widths = np.where(sitting, widths.max(axis=-1, keepdims=True), widths)  # a real point mass is excused
-        return np.where(self._at_floor() & ~sitting, np.inf, soundness.luck(sizes, widths, 1, 1, coefficients))
+        wide = soundness.wider_than_rounding(self.ceiling(self.peaks) / np.maximum(self.concentration, 1e-2), sizes)
+        return np.where(wide | sitting, soundness.luck(sizes, widths, 1, 1, coefficients), np.inf)
 
     def notices(self, noun: str) -> list[Notice]:
         seats = [(component, self.masses[mass], self.columns[0]) for component, mass in np.argwhere(self._on_masses())]

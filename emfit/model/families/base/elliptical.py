@@ -233,7 +233,7 @@ class Elliptical(Family):
             room = headroom(np.where(excused, spreads[..., None] * np.eye(d), self.matrices), self._floor)
         own = self.structure.count(2, d) - self.structure.count(1, d)
         luck = soundness.luck(sizes, np.log(np.maximum(room, 1)).sum(axis=-1) / 2, d, own, coefficients)
-        return np.where(room.min(axis=-1) > _AT_FLOOR, luck, np.inf)
+        return np.where(soundness.wider_than_rounding(room.min(axis=-1), sizes), luck, np.inf)
 
     def notices(self, noun: str) -> list[Notice]:
         seats = [(i, self._mass(i, j), self.columns[j]) for i, j in np.argwhere(self._on_masses())]

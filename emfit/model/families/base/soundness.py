@@ -5,7 +5,7 @@ Optima are ranked by their log-likelihood less what luck could have added to it,
 
 import numpy as np
 
-from emfit.arrays import Floats
+from emfit.arrays import Bools, Floats
 
 
 def luck(sizes: Floats, log_volumes: Floats, d: int, own: float, coefficients: int) -> Floats:
@@ -22,3 +22,8 @@ def luck(sizes: Floats, log_volumes: Floats, d: int, own: float, coefficients: i
     spare = sizes - spent + 1
     flattery = own * spent / np.maximum(spare, 0.5)
     return np.where((spare > -0.1) & (sizes > coefficients + 0.9), placing + flattery, np.inf)
+
+
+def wider_than_rounding(room: Floats, sizes: Floats) -> Bools:
+    """`room` is a variance over that of rounding. Rows that are flat but for rounding give 1, give or take √(2/n)."""
+    return np.asarray(room > 1.01 + 2 * np.sqrt(2 / np.maximum(sizes, 1)))
