@@ -176,9 +176,9 @@ def test_rows_that_are_flat_but_for_rounding_are_no_sound_group(rng):
     x[:40, 1] = x[:40, 0] * 0.7 + 30
     x = x.round(1)
     flat = np.linalg.eigvalsh(np.cov(x[:40].T, bias=True))[0] / (0.1**2 / 12)
-    start = emfit.gmm(pd.DataFrame(x).assign(label=np.where(np.arange(120) < 40, "a", "b")), labels="label")
+    frame = pd.DataFrame(x).assign(label=np.where(np.arange(120) < 40, "a", "b"))
     assert 0.5 < flat < 1.4
-    assert "collapsed" in codes(start)
+    assert "collapsed" in codes(emfit.gmm(frame, labels="label", covariance="full"))
 
 
 def test_heavy_tails_are_not_two_groups_for_want_of_a_margin():
