@@ -1,7 +1,7 @@
 """The choice of model: k, and one of several alternatives, by an information criterion.
 
-Every candidate gets a glance, helped by the fits of its neighbours. Those that could win get a second look, and where
-that leaves any doubt, the very search that asking for them would run.
+Every candidate that shows promise gets a glance, helped by the fits of its neighbours. Those that could win get a second
+look. If that leaves any doubt of the leader, it gets the very search that asking for it would run.
 """
 
 import logging
@@ -127,8 +127,8 @@ class Selection:
             if len(self.ks) == len(alternatives) == 1 and not self.entries:
                 self.searched(alternatives[0], k)
             elif self._small:
-                for each in sorted(possible, key=self._best_standing):
-                    if (k, each) not in self.entries and not self._hopeless(each, k):
+                for each in sorted(possible, key=lambda each: each.template.resized(k).n_parameters):
+                    if (k, each) not in self.entries and not self._hopeless(each, k) and self._promising(each, k):
                         self._try(each, k, tuning.GLANCE if len(alternatives) > 1 else tuning.SCREEN)
             elif possible:
                 self._screen_large(possible, k)
@@ -161,6 +161,20 @@ class Selection:
             return -inf, found
         return gain - cost - tuning.MARGIN * (cost >= 0) if leader.sound else inf, found
 
+    def _promising(self, alternative: Alternative, k: int) -> bool:
+        """Whether it may gain from groups of its own, judged by a peek at those of the best fit with this k.
+
+        It may not if it stays far behind, or if it agrees with groups that several restarts have reached.
+        """
+        best = next((entry for entry in self.ranked() if entry.k == k), None)
+        if k == 1 or best is None or not best.best.sound:
+            return True
+        optimum = self.search.optimum(alternative.template.resized(k), tuning.PEEK, [best.best.model])
+        entry = self._record(alternative, optimum, thorough=False)
+        behind, reach = entry.standing - best.standing, tuning.reach(self.n_observations)
+        agrees = best.best.votes > 1 and entry.best.resembles(best.best, 0.02)
+        return not entry.best.sound or behind < (-reach if agrees else reach)
+
     def _hints(self, alternative: Alternative, k: int) -> list[Model]:
         same_k = [entry for entry in self.ranked() if entry.k == k and entry.alternative is not alternative]
         smaller = [entry for entry in self.ranked() if entry.k == k - 1 and entry.alternative is alternative]
@@ -180,10 +194,8 @@ class Selection:
         """Fresh restarts, and moves from the glance's fit. If they gain nothing, the full search hardly ever does."""
         known = self.search.settled(entry.best)
         optimum = self.search.optimum(entry.alternative.template.resized(entry.k), tuning.SECOND_LOOK, [known.model])
-        if optimum.best.rank > (known.sound, known.merit + tuning.SAME):
-            self._record(entry.alternative, optimum, thorough=False)
-            return self.searched(entry.alternative, entry.k)
-        entry = self._record(entry.alternative, optimum, thorough=optimum.best.votes > 0)
+        confirmed = optimum.best.votes > 0 and optimum.best.rank <= (known.sound, known.merit + tuning.SAME)
+        entry = self._record(entry.alternative, optimum, thorough=confirmed)
         self._seen_twice.add(entry)
         return entry
 
@@ -213,9 +225,6 @@ class Selection:
         score = figures.get(self.criterion) or figures["bic"] + 2 * _doubts(best.model, self.search.sampler.data)[0]
         entry = self.entries[best.model.k, alternative] = Entry(alternative, optimum, score, thorough)
         return entry
-
-    def _best_standing(self, alternative: Alternative) -> float:
-        return min((entry.standing for entry in self.entries.values() if entry.alternative is alternative), default=inf)
 
     def _hopeless(self, alternative: Alternative, k: int) -> bool:
         """Whether it would stay behind the leader even if its last gains went on."""

@@ -84,6 +84,12 @@ SCREEN = Effort(first_restarts=12, restarts=0, moves=16, patience=1, rounds=3, w
 GLANCE = Effort(4, 0, 4, patience=0, widens=False, elastic=False, stages=((3, 1.0), (5, 0.25)), tolerance=0.1)
 SECOND_LOOK = replace(SCREEN, first_restarts=15, moves=12, rounds=1)
 COPY = replace(GLANCE, first_restarts=0, moves=2)  # from the hints alone
+PEEK = replace(COPY, stages=((1, 1.0),), tolerance=MARGIN)
+
+
+def reach(rows: float) -> float:
+    """In BIC, the most that a structure is expected to gain from groups of its own, over those of the best one."""
+    return 3 * MARGIN + rows / 4
 
 
 def surcharge(rows: float, columns: int) -> float:
