@@ -99,11 +99,7 @@ class Selection:
         try:
             self._screen(alternatives)
             while waiting := [entry for entry in self._contenders() if self._in_doubt(entry)]:
-                entry = waiting[0]
-                glanced = (
-                    len(alternatives) > 1 and self._small and self.effort.elastic and entry not in self._seen_twice
-                )
-                self._share(self._second_look(entry) if glanced else self.searched(entry.alternative, entry.k))
+                self._look_closer(waiting[0], glanced=len(alternatives) > 1)
                 self._screen(alternatives)  # the leader may now be at a larger k
         except KeyboardInterrupt:
             if self.entries:
@@ -189,6 +185,12 @@ class Selection:
 
     def _in_doubt(self, entry: Entry) -> bool:
         return not entry.thorough and (entry is self.leader or entry not in self._seen_twice)
+
+    def _look_closer(self, entry: Entry, glanced: bool) -> None:
+        twice = glanced and self._small and self.effort.elastic and entry not in self._seen_twice
+        found = self._second_look(entry) if twice else self.searched(entry.alternative, entry.k)
+        if not found.best.resembles(entry.best, 0.05):
+            self._share(found)
 
     def _second_look(self, entry: Entry) -> Entry:
         """Fresh restarts, and moves from the glance's fit. If they gain nothing, the full search hardly ever does."""

@@ -82,7 +82,7 @@ class Effort:
 # Every candidate gets a quick search first, the quicker when there are many structures to try.
 SCREEN = Effort(first_restarts=12, restarts=0, moves=16, patience=1, rounds=3, widens=False, elastic=False)
 GLANCE = Effort(4, 0, 4, patience=0, widens=False, elastic=False, stages=((3, 1.0), (5, 0.25)), tolerance=0.1)
-SECOND_LOOK = replace(SCREEN, first_restarts=15, moves=12, rounds=1)
+SECOND_LOOK = replace(SCREEN, first_restarts=15, moves=12, rounds=1, stages=((4, 1.0), (8, 0.3), (20, 0.1)))
 COPY = replace(GLANCE, first_restarts=0, moves=2)  # from the hints alone
 PEEK = replace(COPY, stages=((1, 1.0),), tolerance=MARGIN)
 
