@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from emfit.apply.given import check_known, named, next_lags, read_given, times, unseen
-from emfit.apply.opening import Applied
+from emfit.apply.opening import Applied, repeat_warnings
 from emfit.apply.predict import chain_of
 from emfit.apply.rows import (
     Table,
@@ -68,9 +68,7 @@ class Horizon:
 
 def forecast_rows(applied: Applied, horizon: Horizon) -> Iterator[Table]:
     check_possible(applied)
-    for notice in applied.fitted.warnings:
-        if notice.code == "drift":
-            _log.warning("From the fit: %s", notice.message)
+    repeat_warnings(applied.fitted, "drift", "beyond_limit")
     return _rolling(applied, horizon) if horizon.rolling else _Future(applied, horizon).rows()
 
 

@@ -129,6 +129,13 @@ def explained(error: NoColumnError, fitted: Fitted, reading: Reading) -> EmfitEr
     return error
 
 
+def repeat_warnings(fitted: Fitted, *codes: str) -> None:
+    """Those of the fit that bear on what is now made from it."""
+    for notice in fitted.warnings:
+        if notice.code in codes:
+            _log.warning("From the fit: %s", notice.message)
+
+
 def doubt(applied: Applied) -> str | None:
     """A warning, if most rows are less likely than every one of the many that the model draws in their place.
 

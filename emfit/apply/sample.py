@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from emfit.apply.given import check_known, completed, named, next_lags, read_given, time_column, times, unseen
-from emfit.apply.opening import grouped
+from emfit.apply.opening import grouped, repeat_warnings
 from emfit.apply.rows import (
     Named,
     Table,
@@ -38,6 +38,7 @@ def sampled_rows(
         raise UsageError("Give either -n for a number of rows, or --given for a table that has a row for each.")
     if seed is not None:
         check_whole("--seed", seed, 0)
+    repeat_warnings(fitted, "beyond_limit")
     fitted = grouped(fitted, reading)
     model, reading, rng = fitted.model, reading.over(fitted.input), np.random.default_rng(seed)
 

@@ -209,6 +209,7 @@ class Arrangement:
         slots = {one.column.name: at for at, one in enumerate(self._choice.used)}
         track = names(self._stage.reading.track)
         positions, latitude = [slots[name] for name in track], latitude_among(track)
+        possible, found, last_seen = 0, 0, np.full(1, -1)
         for batch, (before, earlier), _ in _with_earlier(batches, positions, 2, []):
             now = batch["values"][positions]
             if latitude is not None and (wild := abs(now[latitude]) > 90).any():
@@ -218,10 +219,18 @@ class Arrangement:
                 )
             moves = steps_and_turns(now, before, earlier, latitude)
             self.stands_still |= bool((moves[0] == 0).any())
+            possible += _successions(~np.isnan(now).any(axis=0, keepdims=True), batch["sequence"], last_seen)
+            found += int(np.count_nonzero(~np.isnan(moves[0])))
             for name, values in zip(TRACK_COLUMNS, moves, strict=True):
                 if name in slots:
                     batch["values"][slots[name]] = values
             yield batch
+        if found < possible / 2:
+            message = (
+                f"--track lost {possible - found:,} of {possible:,} moves, as a move across a missed fix spans several"
+                " steps. Give --every the usual time between fixes, and remove any fixes that fall between those."
+            )
+            self.notices.append(Notice("lost_changes", message))
 
     def _transformed(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
         modelled, transforms = self._choice.modelled, self._stage.reading.transforms

@@ -191,10 +191,10 @@ class Pace:
         for batch, waits in _waits(batches):
             steps = _steps(waits, every)
             if not steps.all():
-                fault = f"is in the same step of {text} as the time before. Give "
+                fault = f"is in the same step of {text} as the time before. Remove one of the two, or give "
                 fault += "--id to tell series apart, " * ("id" not in self._stage.roles)
                 fault += "a shorter --every, " * bool(waits[steps == 0][0]) + "or --every row to make each row a step."
-                self._origin.refuse(int(batch["row"][steps.argmin()]), self._name, fault.replace("Give or ", "Give "))
+                self._origin.refuse(int(batch["row"][steps.argmin()]), self._name, fault.replace("give or ", "give "))
             if done + steps.sum() > (most := max(limits.STEPS_PER_ROW * self._stage.rows, limits.STEPS)):
                 fault = f"takes --every {text} past the limit of {most:,} steps. Correct it, or give a longer step."
                 self._origin.refuse(int(batch["row"][(done + steps.cumsum() > most).argmax()]), self._name, fault)

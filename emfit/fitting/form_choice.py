@@ -99,6 +99,8 @@ class FormChoice:
         if spec.noise:  # which is a density too
             found = {name: _among(each, lambda family: family not in COUNTS and "zi-" not in family)
                      for name, each in found.items() if textbook.family(name) in BELLS}  # fmt: skip
+        if (spec.per_state or 1) > 1:  # substates are there to give the shape
+            found = {name: Support(each.families[:1], each.reason) for name, each in found.items()}
         if spec.covariance:  # which is for bells: a column leaves them only for its support, and never the last
             bells = set(textbook.named(*BELLS))
             last = all(name in found and found[name].reason for name in bells)

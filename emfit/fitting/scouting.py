@@ -158,7 +158,12 @@ class Scout:
         return self.trials[known]
 
     def _stable(self, form: Form, model: Model) -> bool:
-        """The mean of an amount grows exponentially with its lags, which could make a simulation run away."""
+        """Whether its simulations stay in bounds. The mean of an amount grows exponentially with its lags.
+
+        Beside other components, a t without a mean only imitates a spike on tied values.
+        """
+        if model.k > 1 and any((block.value("df") <= 1).any() for block in model.blocks if block.base.name == "t"):
+            return False
         for block in model.blocks if form.lags != self.base.lags else ():
             if block.base.name not in BELLS and not block.base.discrete:
                 cells = block.cells(self.rows(form))

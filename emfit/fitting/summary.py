@@ -76,7 +76,7 @@ def cutoffs(model: Model) -> list[float] | None:
 def certainty(model: Model, sample: Chunk) -> list[float | None]:
     """Each component's mean probability among the rows that are assigned to it: 1 is clear-cut."""
     probabilities = next(model.latent.posteriors(model, [replace(sample, labels=None)]))
-    owners, top, weights = probabilities.argmax(axis=0), probabilities.max(axis=0), sample.row_weights
+    owners, top, weights = probabilities.argmax(axis=0), probabilities.max(axis=0), model.observed_weights(sample)
     members = (owners == np.arange(model.k)[:, None]) * weights
     means = ratio(members @ top, members.sum(axis=1), np.nan)
     return [None if np.isnan(mean) else mean for mean in means.tolist()]

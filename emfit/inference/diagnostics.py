@@ -21,18 +21,12 @@ _MOST_SYMBOLS = 2000  # in all the columns that are paired
 _ROWS_TO_A_CELL = 5  # with fewer, G² and Pearson's statistic are far from chi-squared
 
 
-def _weights(model: Model, chunk: Chunk) -> Floats:
-    """Of the rows. One with nothing observed says nothing."""
-    blank = model.blank(chunk)
-    return chunk.row_weights if blank is None else chunk.row_weights * chunk.by_row(np.where(blank, 0.0, 1.0))
-
-
 def classification(model: Model, chunks: Sequence[Chunk]) -> dict[str, Any]:
     """Each row, or group of rows, is assigned to its likeliest component."""
     k, doubt = model.k, 0.0
     sums = np.zeros((k + bool(model.latent.noise),) * 2)
     for chunk, posteriors in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
-        weights = _weights(model, chunk)
+        weights = model.observed_weights(chunk)
         if model.latent.unit == "group":
             posteriors, weights = posteriors[:, chunk.starts], np.maximum.reduceat(weights, chunk.starts)
         posteriors, weights = posteriors[:, weights > 0], weights[weights > 0]
@@ -77,8 +71,8 @@ class Contrast:
 
     @property
     def separation(self) -> float:
-        """How far the column tells the components apart. Each counts alike, so that a small one is not lost."""
-        return float(np.square(self.distances).mean())
+        """How far the column tells the components apart. Roots of sizes keep a small one from being lost, or ruling."""
+        return float(np.square(self.distances) @ np.sqrt(self.sizes[:-1] / self.sizes[-1]))
 
     def mark(self, component: int) -> dict[str, Any]:
         found = {"column": self.variable.name, "distance": self.distances[component]}

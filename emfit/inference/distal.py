@@ -39,10 +39,17 @@ class _Outcomes:
     seen: Ints  # which of the chunk's rows these are
 
 
+def _weights(model: Model, chunk: Chunk) -> Floats:
+    """A row with nothing observed has a label only by way of its group or its sequence."""
+    if model.latent.unit == "group":
+        return np.repeat(np.maximum.reduceat(model.observed_weights(chunk), chunk.starts), chunk.lengths)
+    return model.observed_weights(chunk) if model.latent.unit == "row" else chunk.row_weights
+
+
 def _outcomes(model: Model, chunks: Sequence[Chunk], column: Column) -> Iterator[_Outcomes]:
     stretch = isqrt(chunks[-1].offset + chunks[-1].rows)  # of a long sequence; ever longer, and ever more of them
     for chunk, posteriors in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
-        values, weights = chunk.by_row(chunk.cells((column.name,)).values[0]), chunk.row_weights
+        values, weights = chunk.by_row(chunk.cells((column.name,)).values[0]), _weights(model, chunk)
         seen = np.flatnonzero(~np.isnan(values) & (weights > 0))
         values, posteriors, copies = values[seen], posteriors[:, seen], weights[seen]
         weights, clusters = copies, np.arange(len(seen))

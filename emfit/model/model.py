@@ -151,6 +151,11 @@ class Model:
             blank = lacking.any(axis=0) | (False if blank is None else blank)
         return blank if blank is not None and blank.any() else None
 
+    def observed_weights(self, chunk: Chunk) -> Floats:
+        """Of the rows. One with nothing observed says nothing."""
+        blank = self.blank(chunk)
+        return chunk.row_weights if blank is None else chunk.row_weights * chunk.by_row(np.where(blank, 0.0, 1.0))
+
     def log_density(self, chunk: Chunk) -> Floats:
         """A new (..., k, entries) table. A labelled row is impossible under every component but its own."""
         if nested := self._nested:

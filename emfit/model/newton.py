@@ -11,9 +11,11 @@ _NUDGE = 1e-4  # for differences, in coordinates where 1 is a large step
 _LONGEST_STEP = 3.0  # in those coordinates; a quadratic is no guide further out
 _MOST_STEPS = 200
 
+Derivatives = tuple[list[Floats], list[list[Floats]]]  # of each row's log-density: the first, and minus the second
 
-def differences(log_density: Callable[[Floats], Floats], count: int) -> tuple[list[Floats], list[list[Floats]]]:
-    """Each row's first derivatives in some coordinates, and minus its second. The function takes a move in them."""
+
+def differences(log_density: Callable[[Floats], Floats], count: int) -> Derivatives:
+    """The function takes a move in so many coordinates."""
     moves = _NUDGE * np.eye(count)
     with np.errstate(invalid="ignore"):
         here = log_density(np.zeros(count))
@@ -25,15 +27,13 @@ def differences(log_density: Callable[[Floats], Floats], count: int) -> tuple[li
         return [(up - down) / (2 * _NUDGE) for up, down in zip(ups, downs, strict=True)], curves
 
 
-def scoring(
-    log_density: Callable[[Floats], Floats], responsibilities: Floats, designs: list[Floats]
-) -> tuple[Floats, Floats]:
+def scoring(derivatives: Derivatives, responsibilities: Floats, designs: list[Floats]) -> tuple[Floats, Floats]:
     """The score (..., k, q) and information (..., k, q, q), where each coordinate has a design of terms × rows."""
 
     def weighted(derivative: Floats) -> Floats:  # an impossible row has no derivative, and no responsibility
         return np.where(np.isfinite(derivative), derivative, 0.0) * responsibilities
 
-    slopes, curves = differences(log_density, len(designs))
+    slopes, curves = derivatives
     score = np.concatenate([weighted(slope) @ x.T for slope, x in zip(slopes, designs, strict=True)], axis=-1)
     blocks = [
         [(weighted(curve)[..., None, :] * x) @ y.T for curve, y in zip(row, designs, strict=True)]

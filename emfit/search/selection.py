@@ -1,7 +1,7 @@
 """The choice of model: k, and one of several alternatives, by an information criterion.
 
-Every candidate that shows promise gets a glance, helped by the fits of its neighbours. Those that could win get a second
-look. If that leaves any doubt of the leader, it gets the very search that asking for it would run.
+Every candidate that shows promise gets a glance, helped by the fits of its neighbours. Those that could win get a
+second look. If that leaves any doubt of the leader, it gets the very search that asking for it would run.
 """
 
 import logging
@@ -318,8 +318,6 @@ def _doubts(model: Model, data: Dataset) -> list[float]:
 def _shard_doubts(model: Model, chunks: Sequence[Chunk]) -> Floats:
     doubts = np.zeros(3)
     for chunk, probabilities in zip(chunks, model.latent.posteriors(model, chunks), strict=True):
-        weights, logs = chunk.row_weights, np.log(np.maximum(probabilities, 1e-300))
-        if (blank := model.blank(chunk)) is not None:
-            weights = np.where(chunk.by_row(blank.astype(float)), 0.0, weights)
+        weights, logs = model.observed_weights(chunk), np.log(np.maximum(probabilities, 1e-300))
         doubts += -logs.max(axis=0) @ weights, -(probabilities * logs).sum(axis=0) @ weights, weights.sum()
     return doubts

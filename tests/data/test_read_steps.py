@@ -116,3 +116,9 @@ def test_longitudes_and_latitudes_give_metres(read, track):
     columns = read("location-long,location-lat\n179.5,0\n-179.5,0\n-179.5,45\n", "hmm", track=track).columns
     assert columns["step"][1:] == approx(6_371_008.8 * np.radians([1, 45]))
     assert columns["turn"][2] == approx(np.pi / 2)
+
+
+@pytest.mark.parametrize(("every", "codes"), [("6", []), ("1", ["lost_changes"])])
+def test_a_step_shorter_than_the_fixes_loses_the_moves_and_says_so(read, every, codes):
+    result = read(table(hour=6 * np.arange(40), e=X[:40], n=X[:40][::-1]), "hmm", time="hour", every=every, track="e,n")
+    assert [notice.code for notice in result.prepared.notices] == codes

@@ -236,3 +236,13 @@ def test_regular_stays_are_found_out_with_advice(tmp_path):
     assert [stay["mean"] for stay in stays] == approx([10, 5], abs=0.7)
     assert max(stay["p_value"] for stay in stays) < 1e-6
     assert "--dwell" in CliRunner().invoke(cli, [*command, "--format", "table"]).stdout
+
+
+def test_respondents_who_answered_nothing_change_no_figure(samples):
+    asked = pd.read_csv(samples / "survey.csv")
+    everyone = pd.concat([asked, pd.DataFrame({"age": np.full(200, 90)})])
+    fits = [emfit.mix(frame, 2, columns="Q1:Q6") for frame in (asked, everyone)]
+    assert fits[1].report["certainty"] == approx(fits[0].report["certainty"], abs=1e-4)
+    without, with_them = (fits[0].diagnose(frame, distal="age")["distal"] for frame in (asked, everyone))
+    assert with_them["n"] == len(asked)
+    assert with_them["means"] == approx(without["means"])

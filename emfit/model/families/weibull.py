@@ -10,6 +10,7 @@ from emfit.arrays import Floats, ratio
 from emfit.model.cells import Cells
 from emfit.model.families.base.continuous import Continuous, is_positive
 from emfit.model.families.base.univariate import exp, moments
+from emfit.model.newton import Derivatives
 from emfit.model.parameters import POSITIVE, parameter
 
 _LOG_VARIANCE = np.pi**2 / 6  # at a shape of 1
@@ -53,6 +54,15 @@ class Weibull(Continuous):
     def log_beyond(self, x: Floats, side: int) -> Floats:
         hazards = exp(self.shapes * (np.log(x) - np.log(self.scales)))
         return -hazards if side > 0 else np.log(-np.expm1(-hazards))
+
+    def derivatives(self, cells: Cells) -> Derivatives:
+        if any(side < 0 for _, side, _ in cells.limits):
+            return super().derivatives(cells)
+        powers = self.shapes[..., None] * (np.log(self._limits(cells)) - np.log(self.scales)[..., None])
+        hazards, ended = exp(powers), 1.0 if cells.sides is None else cells.sides[0] == 0
+        surplus = hazards - ended
+        cross = -surplus - hazards * powers
+        return [ended - surplus * powers, surplus], [[-cross * powers, cross], [cross, hazards]]
 
     def scale(self, name: str) -> Floats | float:
         return 1 / self.shapes if name == "scales" else 1.0

@@ -160,7 +160,7 @@ class _Scored(Regression):
             return self.family.nudged(others, moves[1:]).log_density(moved)
 
         designs = [terms, *[terms[:1]] * len(others)]
-        return newton.scoring(log_density, responsibilities[..., cells.seen], designs)
+        return newton.scoring(newton.differences(log_density, len(designs)), responsibilities[..., cells.seen], designs)
 
     def maximize(self, sums: Sums) -> Self:
         p, names = len(self.terms), [self.linear.key] * len(self.terms) + self._others

@@ -79,15 +79,14 @@ def point_mass_notices(noun: str, seats: Sequence[tuple[int, float, str]]) -> li
     """One warning for all the (component, value, column) at which a spread has reached its floor."""
     if not seats:
         return []
-    (component, value, column), more = seats[0], len(seats) - 1
-    columns = ", ".join(dict.fromkeys(repr(seat[2]) for seat in seats[1:]))
+    (component, value, column), *more = seats
+    others = ", ".join(f"{noun} {i} on {at:.12g} of {name!r}" for i, at, name in more[:3])
+    others += f" and {len(more) - 3} more" * (len(more) > 3)
     message = (
         f"{noun.capitalize()} {component} sits on the single value {value:.12g} of {column!r}."
         " Its spread there is a floor set by the column's rounding, not an estimate."
     )
-    return [
-        Notice("point_mass", message + f" So {'is' if more == 1 else 'are'} {more} more, in {columns}." * bool(more))
-    ]
+    return [Notice("point_mass", message + f" The same goes for {others}." * bool(more))]
 
 
 def linear_dependencies(cells: Cells) -> dict[int, Floats]:

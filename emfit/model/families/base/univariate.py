@@ -112,10 +112,13 @@ class Univariate(Family):
         cells, responsibilities = cells.observed, responsibilities[..., cells.seen]
         if self.exact:
             return self.sums(cells, responsibilities)
-        names, ones = list(self.declared()), np.ones(cells.values.shape)
-        return newton.scoring(
-            lambda moves: self.nudged(names, moves).log_density(cells), responsibilities, [ones] * len(names)
-        )
+        ones = np.ones(cells.values.shape)
+        return newton.scoring(self.derivatives(cells), responsibilities, [ones] * len(self.declared()))
+
+    def derivatives(self, cells: Cells) -> newton.Derivatives:
+        """In the moves of `nudged`. A family is faster with its own."""
+        names = list(self.declared())
+        return newton.differences(lambda moves: self.nudged(names, moves).log_density(cells), len(names))
 
     def maximize(self, sums: Sums) -> Self:
         if self.exact:
