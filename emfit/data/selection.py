@@ -29,6 +29,7 @@ _ID_NAME = re.compile(
 )
 TEXT, FREE_TEXT, DATES, ID, COUNTER = "text", "free text", "dates", "an ID", "a counter"
 CODES, FLAG = "a few codes, which emfit mix takes", "a flag"
+_DATE_PARTS = "year", "month", "day"
 _SHORT_TABLE = 30  # rows
 
 
@@ -277,6 +278,10 @@ def choose_columns(
     found = [c for c in found if not c.is_default or c.reader or c.why_not or c.name not in table.nameless]
     has_numbers = any(isinstance(c.reader, Numbers) and not c.reason_to_skip(False) for c in found)
     reasons = {c: c.reason_to_skip(has_numbers and request.default != "all") for c in found}
+    parts = {c.name.casefold(): c for c in found if c.name.casefold() in _DATE_PARTS}
+    if "month" in parts and len(parts) > 1:
+        whole = [c for c in parts.values() if isinstance(c.reader, Numbers) and c.reader.is_whole]
+        reasons |= {c: DATES for c in whole if c.is_default}
     measured = [c.reader for c in found if not reasons[c] and isinstance(c.reader, Numbers)]
     as_numbers = {c for c in found if reading.takes_as_numbers(c.wanted.name)}
     codes = set(_codes(measured)) & {c.reader for c in found if c.is_default}

@@ -44,7 +44,7 @@ def fit_notices(best: Candidate, start: Model | None, sample: Sample, spec: Spec
             message += " Try --transform diff."
         notices.append(Notice("drift", message))
     if start is None and sample.chunk.labels is None:
-        notices += _on_k(model, spec)
+        notices += _on_k(model, sample.chunk, spec)
     notices += _beyond_limits(model, sample)
     if not best.sound:
         collapsed = np.flatnonzero(best.collapsed).tolist() or [0]
@@ -69,7 +69,7 @@ def _of_blocks(model: Model) -> list[Notice]:
     return [Notice(code, notice.message + more.get(code, "")) for code, notice in first.items()]
 
 
-def _on_k(model: Model, spec: Specification) -> list[Notice]:
+def _on_k(model: Model, sample: Chunk, spec: Specification) -> list[Notice]:
     """Why a k that was chosen may not be the number of groups."""
     notices, k, ks = [], model.k, spec.k
     if ks and len(ks) == 1:
@@ -77,7 +77,7 @@ def _on_k(model: Model, spec: Specification) -> list[Notice]:
     if ks and k in (ks[-1], ks[0] if ks[0] > 1 else 0):
         message = f"The best k, {k}, is at the edge of the range, so a better one may lie beyond. Widen or drop -k."
         notices.append(Notice("edge_of_range", message))
-    clouds = shapes.clouds(model) if ks or not spec.task.default_k else []
+    clouds = shapes.clouds(model, sample) if ks or not spec.task.default_k else []
     if clouds and (len(clouds) == 1 < k or len(clouds) + 1 < k):
         listed = "; ".join(", ".join(map(str, cloud)) for cloud in clouds)
         formed = "one cloud" if len(clouds) == 1 else f"only {len(clouds)} clouds ({listed})"

@@ -345,9 +345,12 @@ class Scout:
                 changes[column] = best
         if changes:
             yield form.changed(changes)
-        shapes = [source.screening.departures[name] for name in form.named("gaussian") if name in self.supports]
+        bells = [
+            name for name in form.named("gaussian") if name in self.supports and "t" in self.supports[name].families
+        ]
+        shapes = [source.screening.departures[name] for name in bells]
         if sum(max(shape.tails, 0) for shape in shapes) > _WORTH + len(shapes) / 2:
-            yield form.changed({name: "t" for name in form.named("gaussian") if name in self.supports})
+            yield form.changed(dict.fromkeys(bells, "t"))
 
     def _in_logs(self, source: Trial) -> Iterator[Form]:
         """Lognormal columns that stay in their block, or that follow the logs of their earlier values."""

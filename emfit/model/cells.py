@@ -106,6 +106,11 @@ class Cells:
         return self.rows(self.seen)
 
     @cached_property
+    def levels(self) -> tuple[Floats, Ints]:
+        """The first column's distinct values in order, and which of them each row has."""
+        return np.unique(self.values[0], return_inverse=True)
+
+    @cached_property
     def whole_rows(self) -> Floats | None:
         """The values, with zeros in the blank rows. None if any row is only partly observed."""
         if self.missing is None:

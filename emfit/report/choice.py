@@ -37,8 +37,8 @@ def choice_tables(report: Mapping[str, Any]) -> Iterator[TextTable]:
         textbook &= bool(candidates.chosen.get("textbook"))
     if lines:
         ways = {"options": "To ask for this model"} | ({} if textbook else {"textbook": "For the textbook model"})
-        lines += [f"{words}: {shlex.join(report[key])}" for key, words in ways.items() if report.get(key)]
-        yield TextTable("Chosen from the data", notes=lines)
+        commands = [f"{words}: {shlex.join(report[key])}" for key, words in ways.items() if report.get(key)]
+        yield TextTable("Chosen from the data", notes=lines, commands=commands)
     if report.get("lrt"):
         yield TextTable(
             "Bootstrap likelihood-ratio test",
@@ -142,7 +142,8 @@ class _Candidates:
         k = self.chosen["k"]
         if (rival := self._best(row for row in self.rows if row["k"] != k)) is None:
             return
-        verdict, gap = "No groups were found: k = 1" if k == 1 else f"k = {k}", self._behind(rival)
+        none = "No groups were found" + " beyond what the lags explain" * ("lags" in self.report.get("chosen", {}))
+        verdict, gap = f"{none}: k = 1" if k == 1 else f"k = {k}", self._behind(rival)
         if gap >= 0:
             close = " The choice is close." * (gap < _CLOSE)
             yield f"{verdict} is chosen, by {gap:,.1f} in {self.name} over k = {rival['k']}.{close}"
@@ -166,8 +167,8 @@ class _Candidates:
         rival = self._best(row for row in self.rows if row["k"] == self.chosen["k"] and row is not self.chosen)
         if textbook and textbook is not self.chosen:
             rival = textbook
-        if rival is None:
-            yield f"The covariance is {structure}{meaning}."
+        if rival is None:  # as with one column and one component, where all structures are the same
+            yield from [f"The covariance is {structure}{meaning}."] * bool(meaning)
         elif (gap := self._behind(rival)) >= 0:
             yield f"Covariance {structure}{meaning} is chosen, by {gap:,.1f} over {rival['covariance']}."
         else:

@@ -25,6 +25,8 @@ def laid_out(items: Sequence[TextTable | Text], screen: Screen) -> str:
         console.print()
         for part in _parts(item, screen) if isinstance(item, TextTable) else [item]:
             console.print(part)
+        for line in item.commands if isinstance(item, TextTable) else ():
+            console.print(Text(screen.legible(line), "dim"), soft_wrap=True)
     return "".join(line.rstrip(" ") + "\n" for line in page.getvalue().splitlines())
 
 

@@ -17,6 +17,7 @@ class TextTable:
     header: Sequence[str] = ()  # empty for a table that needs none
     rows: Sequence[Sequence[str]] = ()
     notes: Sequence[str] = ()  # sentences to go beneath
+    commands: Sequence[str] = ()  # lines to be copied, and so never broken
 
 
 def _exponent(value: float) -> int:

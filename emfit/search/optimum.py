@@ -40,7 +40,7 @@ class Search:
         rng = np.random.default_rng([self.sampler.seed, template.k, effort.first_restarts])
         size = max(self.sampler.base_size, 1 << (20 * template.k * len(template.columns)).bit_length())
         rounds = first = Rounds(template, self.sampler.sample(size), self.stepping, rng, effort.tolerance)
-        for _ in first.run(effort.suited_to(first.cells), hints):
+        for _ in first.run(effort.suited_to(first.cells, first.space.n * template.n_parameters), hints):
             self._report(first)
         if not (first.sample.whole or first.decided) and effort.widens:
             rounds = Rounds(template, self.sampler.sample(tuning.WIDER * size), self.stepping, rng)

@@ -76,6 +76,7 @@ class Selection:
         self.surcharge: float | None = None  # on each component; None where the criterion alone decides on k
         self._sampled: set[tuple[int, Alternative]] = set()
         self._seen_twice: set[Entry] = set()
+        self._glances = False  # whether the candidates are so many that most get no more
 
     def ranked(self) -> list[Entry]:
         """At each k the criterion decides. Those that win there come first, the best of them in front."""
@@ -96,20 +97,26 @@ class Selection:
         textbook = next((each.template for each in alternatives if each.textbook), None)
         if textbook and len(alternatives) > 1 and self.criterion == "bic":
             self.surcharge = tuning.surcharge(self.n_observations, max(len(b.columns) for b in textbook.blocks))
+        self._glances = len(alternatives) > 1 or self.open_ended
+        done: list[Entry] = []
+        while (entry := self._sure_leader(alternatives)) not in done:  # a leader may collapse on the last stretch
+            finished = replace(entry.optimum, best=self.search.finish(entry.best))
+            done.append(self._record(entry.alternative, finished, entry.thorough))
+            if done[-1] is self.leader:
+                break
+        return self.leader
+
+    def _sure_leader(self, alternatives: Sequence[Alternative]) -> Entry:
         try:
             self._screen(alternatives)
             while waiting := [entry for entry in self._contenders() if self._in_doubt(entry)]:
-                self._look_closer(waiting[0], glanced=len(alternatives) > 1)
+                self._look_closer(waiting[0])
                 self._screen(alternatives)  # the leader may now be at a larger k
         except KeyboardInterrupt:
             if self.entries:
                 self.search.latest = self.leader.best
             raise
-        done: list[Entry] = []
-        while (entry := self.leader) not in done:  # a leader may collapse on the last stretch
-            finished = replace(entry.optimum, best=self.search.finish(entry.best))
-            done.append(self._record(entry.alternative, finished, entry.thorough))
-        return entry
+        return self.leader
 
     def _screen(self, alternatives: Sequence[Alternative]) -> None:
         """Give each a quick search at each k where it shows promise."""
@@ -125,7 +132,7 @@ class Selection:
             elif self._small:
                 for each in sorted(possible, key=lambda each: each.template.resized(k).n_parameters):
                     if (k, each) not in self.entries and not self._hopeless(each, k) and self._promising(each, k):
-                        self._try(each, k, tuning.GLANCE if len(alternatives) > 1 else tuning.SCREEN)
+                        self._try(each, k, tuning.GLANCE if self._glances else tuning.SCREEN)
             elif possible:
                 self._screen_large(possible, k)
 
@@ -186,8 +193,8 @@ class Selection:
     def _in_doubt(self, entry: Entry) -> bool:
         return not entry.thorough and (entry is self.leader or entry not in self._seen_twice)
 
-    def _look_closer(self, entry: Entry, glanced: bool) -> None:
-        twice = glanced and self._small and self.effort.elastic and entry not in self._seen_twice
+    def _look_closer(self, entry: Entry) -> None:
+        twice = self._glances and self._small and self.effort.elastic and entry not in self._seen_twice
         found = self._second_look(entry) if twice else self.searched(entry.alternative, entry.k)
         if not found.best.resembles(entry.best, 0.05):
             self._share(found)
@@ -248,7 +255,7 @@ class Selection:
         if earlier is leader:
             return True
         slight = earlier.score - leader.score < tuning.SLIGHT_GAIN * self.n_observations
-        if slight and len(shapes.clouds(leader.best.model)) <= len(shapes.clouds(earlier.best.model)):
+        if slight and len(shapes.clouds(leader.best.model, sample)) <= len(shapes.clouds(earlier.best.model, sample)):
             return True
         return bool(shapes.drifting(leader.best.model, sample, smooth=True))
 

@@ -5,14 +5,14 @@ from math import prod
 
 import numpy as np
 
-from emfit.arrays import log, softmax
+from emfit.arrays import Floats, log, softmax
 from emfit.model.chunks import Chunk
 from emfit.model.model import Model
 from emfit.search import tuning
 
 
-def clouds(model: Model) -> list[list[int]]:
-    """The components of a mixture, gathered wherever the density has no valley on the line between two means."""
+def clouds(model: Model, sample: Chunk) -> list[list[int]]:
+    """The components of a mixture, gathered wherever the density or the rows leave no valley between two means."""
     found = [[component] for component in range(model.k)]
     centres = [block.centres for block in model.blocks if block.centres is not None]
     if model.latent.unit != "row" or model.given or len(centres) < len(model.blocks):
@@ -21,6 +21,10 @@ def clouds(model: Model) -> list[list[int]]:
     logged = np.array([getattr(b.base, "ends", None) == (0, np.inf) for b in model.blocks for _ in b.columns])
     means, along = np.hstack(centres), np.linspace(0, 1, 32)
     means[:, logged] = log(means[:, logged])
+    points = sample.cells(model.columns).values.copy()
+    points[logged] = log(points[logged])
+    whole = np.isfinite(points).all(axis=0)
+    shares = (next(model.latent.posteriors(model, [sample]))[: model.k] * sample.counts)[:, whole]
     for a, b in combinations(range(model.k), 2) if np.isfinite(means).all() else ():
         first, second = (next(cloud for cloud in found if component in cloud) for component in (a, b))
         if first is second:
@@ -30,10 +34,25 @@ def clouds(model: Model) -> list[list[int]]:
         densities = model.log_density(Chunk(model.columns, line))[: model.k] + stretch
         heights = softmax(densities + log(model.latent.shares)[:, None])[1]
         rims = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
-        if (heights > rims + np.log(tuning.VALLEY)).all():
+        if (heights > rims + np.log(tuning.VALLEY)).all() or _bridged(points[:, whole], shares[[a, b]]):
             found.remove(second)
             first[:] = sorted(first + second)
     return found
+
+
+def _bridged(points: Floats, shares: Floats) -> bool:
+    """Whether two components' rows are as dense midway as at the means. Two bells on a flat top make a false valley."""
+    if shares.sum(axis=1).min() < tuning.ROWS_TO_SEE_A_VALLEY + len(points):
+        return False
+    means = shares @ points.T / shares.sum(axis=1, keepdims=True)
+    within = sum(np.atleast_2d(np.cov(points, aweights=each, bias=True)) * each.sum() for each in shares)
+    direction = np.linalg.lstsq(within, means[1] - means[0])[0]  # Fisher's discriminant
+    ends = means @ direction
+    if not ends[0] < ends[1]:
+        return True
+    edges = ends[0] + (ends[1] - ends[0]) * np.linspace(-0.25, 1.25, 4)
+    first, middle, last = np.histogram(direction @ points, edges, weights=shares.sum(axis=0))[0]
+    return bool(middle > tuning.VALLEY * max(first, last))
 
 
 def drifting(model: Model, sample: Chunk, smooth: bool = False) -> list[str]:

@@ -30,6 +30,7 @@ REMEMBERED = 24  # optima, so that a run on its way to one of them can be stoppe
 
 # When to stop
 UNANIMOUS = 0.85  # of the restarts: where so many agree, moves hardly ever gain
+BUDGET, FEWEST_ROUNDS = 1 << 22, 3  # in rounds × rows × parameters: on dear problems, late rounds gain too little
 CONVINCING_VOTES = 6  # a better optimum that is as easy to reach would have been found by then
 
 # Large data
@@ -54,6 +55,7 @@ SLIGHT_GAIN = 0.01  # in BIC for each row, over the last few k: on large data BI
 
 # What is no group
 VALLEY = 0.8  # of the lower peak: bells that tile a flat top leave shallower ripples
+ROWS_TO_SEE_A_VALLEY = 30  # in each component: counts of fewer are too noisy
 PERSISTENT = 0.6  # an autocorrelation within states that forecasts would clearly suffer from
 SMOOTH = 0.6  # the share of steps that turn: noise has 2/3, and a random walk 1/2
 
@@ -66,7 +68,7 @@ class Effort:
     patience: int = 4  # rounds in a row without a gain, where restarts disagree
     rounds: int = 16  # at most: with too large a k, ever smaller gains can be found for a long time
     widens: bool = True  # whether a close result on a sample is followed up on a larger one
-    elastic: bool = True  # whether a small problem gets more
+    elastic: bool = True  # whether a small problem gets more, and a dear one less
     stages: Stages = ()  # if not the usual ones
     tolerance: float = TOLERANCE
 
@@ -75,8 +77,12 @@ class Effort:
         """The default, or what goes with a number of starts given by the user."""
         return Effort() if starts is None else Effort(starts, 0, min(starts // 2, 32), 1, elastic=False)
 
-    def suited_to(self, cells: int) -> "Effort":
-        return replace(self, first_restarts=2 * self.first_restarts) if self.elastic and cells <= SMALL else self
+    def suited_to(self, cells: int, cost: int) -> "Effort":
+        """`cost` is rows × parameters."""
+        if not self.elastic:
+            return self
+        rounds = min(self.rounds, max(FEWEST_ROUNDS, BUDGET // max(cost, 1)))
+        return replace(self, first_restarts=self.first_restarts * (2 if cells <= SMALL else 1), rounds=rounds)
 
 
 # Every candidate gets a quick search first, the quicker when there are many structures to try.

@@ -90,7 +90,13 @@ def test_a_flag_beside_measurements_drives_no_states(read):
     text = table(alarm=[0] * 25 + [1] * 5 + [0] * 10, x=X)
     assert list(read(text, "hmm").columns) == ["x"]
     assert list(read(text, "hmm", exclude=("x",)).columns) == ["alarm"]
-    assert list(read(text, "hmm", columns=("alarm", "x")).columns) == ["alarm", "x"]
+    assert list(read(text, "hmm", columns=(Wanted("alarm"), Wanted("x"))).columns) == ["alarm", "x"]
+
+
+def test_a_date_in_parts_is_no_measurement(read):
+    days, months = RNG.integers(1, 29, 40), RNG.integers(1, 13, 40)
+    assert list(read(table(Day=days, Month=months, x=X), "mix").columns) == ["x"]
+    assert list(read(table(day=days, x=X)).columns) == ["day", "x"]  # alone, it may be an age or a duration
 
 
 def test_each_command_has_its_defaults(read):

@@ -153,6 +153,21 @@ def test_bells_that_tile_one_cloud_are_said_to(rng):
     assert "no_gaps" in codes(emfit.gmm(rng.gamma(3, size=(2000, 1))))
 
 
+def test_bells_on_a_flat_top_are_no_groups_but_two_flat_groups_are(rng):
+    flat = rng.uniform(size=(1000, 2))
+    assert "no_gaps" in codes(emfit.gmm(flat, range(2, 4)))
+    flat[:500, 0] += 1.5
+    assert "no_gaps" not in codes(emfit.gmm(flat, range(1, 3)))
+
+
+def test_the_options_to_copy_are_on_one_line(run, rng):
+    pd.DataFrame(rng.poisson(2, (300, 4))).add_prefix("visits_to_the_clinic_in_quarter_").to_csv("t.csv", index=False)
+    lines = run("mix t.csv --format table").stdout.splitlines()
+    options = next(line for line in lines if line.startswith("To ask for this model:")).partition(":")[2]
+    assert all(f"quarter_{i}" in options for i in range(4))
+    run("mix t.csv" + options)
+
+
 def test_a_best_k_at_the_edge_is_flagged(rng):
     x = rng.normal(10 * (np.arange(200) % 4))[:, None]
     assert [codes(emfit.gmm(x, k)) for k in ("1..3", "1..6")] == [["edge_of_range"], []]

@@ -262,7 +262,7 @@ def _table(table: TextTable) -> str:
         '<div class="table"><table>' + f"<thead><tr>{header}</tr></thead>" * bool(header) + "<tbody>",
         *(_row(*row) for row in table.rows),
         "</tbody></table></div>",
-        *_paragraphs(table.notes, "note"),
+        *_paragraphs([*table.notes, *table.commands], "note"),
     ]
     return "\n".join(parts)
 
