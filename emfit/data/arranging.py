@@ -219,7 +219,7 @@ class Arrangement:
                 )
             moves = steps_and_turns(now, before, earlier, latitude)
             self.stands_still |= bool((moves[0] == 0).any())
-            possible += _successions(~np.isnan(now).any(axis=0, keepdims=True), batch["sequence"], last_seen)
+            possible += _successions(np.atleast_2d(~np.isnan(now).any(axis=0)), batch["sequence"], last_seen)
             found += int(np.count_nonzero(~np.isnan(moves[0])))
             for name, values in zip(TRACK_COLUMNS, moves, strict=True):
                 if name in slots:

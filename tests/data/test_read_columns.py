@@ -90,7 +90,7 @@ def test_a_flag_beside_measurements_drives_no_states(read):
     text = table(alarm=[0] * 25 + [1] * 5 + [0] * 10, x=X)
     assert list(read(text, "hmm").columns) == ["x"]
     assert list(read(text, "hmm", exclude=("x",)).columns) == ["alarm"]
-    assert list(read(text, "hmm", columns=(Wanted("alarm"), Wanted("x"))).columns) == ["alarm", "x"]
+    assert list(read(text, "hmm", columns=(Wanted("alarm", "auto"), Wanted("x", "auto"))).columns) == ["alarm", "x"]
 
 
 def test_a_date_in_parts_is_no_measurement(read):

@@ -161,7 +161,8 @@ def test_bells_on_a_flat_top_are_no_groups_but_two_flat_groups_are(rng):
 
 
 def test_the_options_to_copy_are_on_one_line(run, rng):
-    pd.DataFrame(rng.poisson(2, (300, 4))).add_prefix("visits_to_the_clinic_in_quarter_").to_csv("t.csv", index=False)
+    visits = pd.DataFrame(rng.poisson(2, (300, 4))).add_prefix("visits_to_the_clinic_in_quarter_")
+    visits.assign(change=rng.normal(size=300)).to_csv("t.csv", index=False)
     lines = run("mix t.csv --format table").stdout.splitlines()
     options = next(line for line in lines if line.startswith("To ask for this model:")).partition(":")[2]
     assert all(f"quarter_{i}" in options for i in range(4))
