@@ -63,7 +63,8 @@ def real_tables():
             auto = timed(*EMFIT, "gmm", path, "--covariance", "auto")[0]
             model.write_bytes(document)
             found = pd.read_csv(io.BytesIO(run(*EMFIT, "predict", model, path)))["component"]
-            figures.append([ours, theirs, auto, *(adjusted_rand_score(groups, x) for x in (found, labels.split()))])
+            indices = (adjusted_rand_score(groups, each) for each in (found, labels.decode().split()))
+            figures.append([ours, theirs, auto, *indices])
             cells = [f"{figure:.2f}" for figure in figures[-1]]
             yield name, "{} × {}".format(*table.shape), *cells[:3], json.loads(document)["k"], *cells[3:]
     means = [f"{figure:.2f}" for figure in np.mean(figures, axis=0)]
