@@ -33,6 +33,7 @@ _CRITERIA = {"log_likelihood": "log-likelihood", "bic": "BIC", "aic": "AIC"}
 _COUNTS = {"n_observations": "observations", "n_parameters": "parameters"}
 _MANY, _LEADING = 100, 30  # symbols, coefficients or pairs of columns: past the first number, the second are shown
 _MANY_IN_BRIEF, _LEADING_IN_BRIEF = 10, 6  # the same, for pairs
+_MOST_ROWS_IN_BRIEF = 200  # of a family: more would scroll the answer out of sight
 _SCREENFUL = 24  # lines
 _RATIO_NOTE = "The factor for one more unit of a term, with the others held."
 
@@ -154,7 +155,11 @@ def _family_tables(fitted: Fitted, parameters: Sequence[dict[str, Estimates]], b
         families.setdefault(title, []).append(_FamilyRows(fitted, family, estimates))
     for title, group in families.items():
         rows, base = [row for block in group for row in block.rows()], group[0].family.base
-        yield TextTable(title, header, rows, list(dict.fromkeys(note for block in group for note in block.notes)))
+        notes = list(dict.fromkeys(note for block in group for note in block.notes))
+        if brief and len(rows) > _MOST_ROWS_IN_BRIEF:
+            notes.append(f"The first {_LEADING} of {len(rows):,} rows are shown. `emfit show` has all.")
+            rows = rows[:_LEADING]
+        yield TextTable(title, header, rows, notes)
         if base.link != "identity" and (ratios := [row for block in group for row in block.ratios]):
             title = "Odds ratios" if base.link == "logit" else "Rate ratios" if base.discrete else "Ratios of means"
             yield TextTable(title, header, ratios, _ratio_notes(fitted))
@@ -209,9 +214,8 @@ class _FamilyRows:
     def _widths(self, name: str) -> Iterator[list[str]]:
         word = "sd" if name == "covariances" else singular(name)
         word = f"residual {word}" if any(terms_of(self.family, each) for each in self.family.declared()) else word
-        for label, index in entries(self.fitted, self.family, name):
-            if index[-1] == index[-2]:
-                yield [f"{word} of {label.partition(' of ')[2]}", *self.estimates[name][:, *index].roots().amounts()]
+        for j, column in enumerate(self.columns):
+            yield [f"{word} of {column}", *self.estimates[name][:, j, j].roots().amounts()]
 
     def _coefficients(self, name: str) -> Iterator[list[str]]:
         family, estimates = self.family, self.estimates[name]

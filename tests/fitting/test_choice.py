@@ -160,6 +160,14 @@ def test_bells_on_a_flat_top_are_no_groups_but_two_flat_groups_are(rng):
     assert "no_gaps" not in codes(emfit.gmm(flat, range(1, 3)))
 
 
+def test_a_very_wide_table_has_a_short_summary_and_show_has_all(run, rng):
+    pd.DataFrame(rng.normal(size=(30, 150))).add_prefix("gene").to_csv("t.csv", index=False)
+    summary = run("gmm t.csv -k 1 -o m.json").stderr
+    assert "The first 30 of 300 rows are shown" in summary
+    assert "gene149" not in summary.partition("Family gaussian")[2]
+    assert "sd of gene149" in run("show m.json --format table").stdout
+
+
 def test_the_options_to_copy_are_on_one_line(run, rng):
     visits = pd.DataFrame(rng.poisson(2, (300, 4))).add_prefix("visits_to_the_clinic_in_quarter_")
     visits.assign(change=rng.normal(size=300)).to_csv("t.csv", index=False)
