@@ -53,7 +53,7 @@ from emfit.kernels.simd import (
 
 _ROOM = 1 << 16  # floats that a tile's completed rows and systems should fit in
 _FEWEST_COLUMNS, _FEWEST_COMPONENTS = 10, 3  # for the tied pass: with fewer, the general one is as fast
-_SPARSE_FROM = 10  # columns, from which it pays to look for the rows that matter to a component
+_SPARSE_FROM = 14  # columns, from which it pays to look for the rows that matter to a component
 _FARTHEST = 40.0  # standard deviations from the middle to a mean: the tied pass magnifies rounding by its square
 
 

@@ -150,8 +150,10 @@ class Selection:
         gains = {each: self._gain_on_sample(each, k) for each in others}
         for each in sorted(others, key=lambda each: -gains[each][0])[: tuning.MOST_PROMISING]:
             if gains[each][0] > 0:
-                entry = self._record(each, self.search.from_sample(gains[each][1]), thorough=False)
-                if entry is self.leader:
+                optimum, rival = self.search.from_sample(gains[each][1]), self.leader
+                if same := rival.thorough and rival.k == k and optimum.best.resembles(rival.best, 0.02):
+                    optimum = replace(rival.optimum, best=replace(optimum.best, votes=rival.best.votes))
+                if self._record(each, optimum, thorough=same) is self.leader:  # the same groups need no second search
                     return
 
     def _gain_on_sample(self, alternative: Alternative, k: int) -> tuple[float, Candidate]:
