@@ -83,7 +83,11 @@ def harder_commands():
         full, t, bootstrap = ["--covariance", "full"], ["--family", "t"], ["-k", 2, "--bootstrap", 100]
         gaussian = "the Gaussian command", ours("gmm", large, "-k", 6, *full)
         for title, words, (other, others) in (
-            ("189 × 500 genes, `diag`, k=7", ours("gmm", wide, "-k", 7, "--covariance", "diag"), mclust(wide, "7, 'VVI'")),
+            (
+                "189 × 500 genes, `diag`, k=7",
+                ours("gmm", wide, "-k", 7, "--covariance", "diag"),
+                mclust(wide, "7, 'VVI'"),
+            ),
             ("5,000 × 100, k chosen", ours("gmm", tall), mclust(tall, "3, 'VVV'")),
             ("a million rows, `t`", ours("mix", large, "-k", 6, *full, *t), gaussian),
             ("a million rows, `--noise`", ours("gmm", large, "-k", 6, *full, "--noise"), gaussian),

@@ -136,7 +136,8 @@ def choice_trial(make, seed, choosers):
         with threadpool_limits(1):
             k, labels, elsewhere = chooser(problems.CHOICES[make], frame)
         seconds = time.process_time() - began + elsewhere
-        results.append((k == len(set(groups)), adjusted_rand_score(groups, np.nan_to_num(labels)), seconds))
+        rated = labels >= 0  # the first rows of a model with lags have no state
+        results.append((k == len(set(groups)), adjusted_rand_score(groups[rated], labels[rated]), seconds))
     return results
 
 

@@ -160,6 +160,12 @@ def test_bells_on_a_flat_top_are_no_groups_but_two_flat_groups_are(rng):
     assert "no_gaps" not in codes(emfit.gmm(flat, range(1, 3)))
 
 
+def test_a_narrow_group_of_many_rows_owes_nothing_to_luck(rng):
+    rows = np.vstack([rng.normal(size=(400, 4)), rng.normal(3, 0.05, (60, 4))])
+    candidates = emfit.gmm(rows, range(1, 3), covariance="full").to_dict()["fit"]["selection"]
+    assert [(row["k"], row["luck"]) for row in candidates] == [(1, 0), (2, 0)]
+
+
 def test_a_very_wide_table_has_a_short_summary_and_show_has_all(run, rng):
     pd.DataFrame(rng.normal(size=(30, 150))).add_prefix("gene").to_csv("t.csv", index=False)
     summary = run("gmm t.csv -k 1 -o m.json").stderr

@@ -7,6 +7,8 @@ import numpy as np
 
 from emfit.arrays import Bools, Floats
 
+_FEW = 2.5  # times the rows that fix a bell of any shape. Placing counts in full up to there, and is 0 at twice that
+
 
 def luck(sizes: Floats, log_volumes: Floats, d: int, own: float, coefficients: int) -> Floats:
     """(..., k), in log-likelihood, for bells in d columns. A log-volume is the sum of the logs of a bell's d widths.
@@ -18,6 +20,8 @@ def luck(sizes: Floats, log_volumes: Floats, d: int, own: float, coefficients: i
     # The narrower a bell, the more ways there are to place and turn it, and the search takes the luckiest.
     # This is the Occam factor of the integrated likelihood, beyond that of a typical component.
     placing = spent * np.maximum(typical[..., None] - log_volumes, 0)
+    # Chance gathers only a few rows for each column. A narrow bell with many more is a real group.
+    placing *= np.clip(2 - sizes / (_FEW * (d + 1 + coefficients)), 0, 1)
     # A spread estimated from few rows flatters them: the small-sample term of AICc (Hurvich and Tsai).
     spare = sizes - spent + 1
     flattery = own * spent / np.maximum(spare, 0.5)
