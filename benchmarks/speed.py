@@ -144,7 +144,7 @@ def share_of_peak():
         rate = flops * rows / seconds(job)
         return title, name, f"{flops:,.0f}", f"{rate / 1e9:.1f}", f"{rate / peak:.0%}"
 
-    for n, d, k in MIXTURES:  # an exponential counts as 30 flops
+    for n, d, k in MIXTURES[:3]:  # an exponential counts as 30 flops; with more columns, rows are passed over
         yield row("full", mixture_name(n, d, k), k * (2 * d * d + 8 * d + 35), n, cases.mixture(n, d, k).iterate)
     n, d, k = 2**18, 10, 8
     case, name = cases.mixture(n, d, k), mixture_name(n, d, k)
