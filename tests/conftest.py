@@ -25,3 +25,8 @@ def run(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+def pytest_make_parametrize_id(val, argname):
+    """An archive's bytes hold the time, and parallel workers must agree on the tests' names."""
+    return argname if isinstance(val, bytes) else None
