@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 from scipy import optimize, special, stats
+from scipy.integrate import quad
 
 import emfit
 from emfit import EmfitError
@@ -112,7 +113,9 @@ def test_impute_gives_the_mean_beyond_a_limit_that_the_fit_never_saw(family):
     laws = [LAWS[family][0](*each) for each in values_of(family, fit.parameters).T]
     frame, weights = written(limits, [-1, 1]), fit.parameters["weights"]
     below, above = weights @ [law.cdf(limits[0]) for law in laws], weights @ [law.sf(limits[1]) for law in laws]
-    low, high = weights @ [[law.expect(ub=limits[0]), law.expect(lb=limits[1])] for law in laws]
+    low = weights @ [law.expect(ub=limits[0]) for law in laws]
+    with np.errstate(over="ignore"):  # through logs, as SciPy 1.13's Weibull density is inf × 0 far out
+        high = weights @ [quad(lambda x, f: x * np.exp(f(x)), limits[1], np.inf, (law.logpdf,))[0] for law in laws]
     assert fit.score(frame) == approx(np.log(below * above))
     assert fit.impute(frame).x.astype(float).tolist() == approx([low / below, high / above], rel=1e-5)
 
@@ -148,8 +151,6 @@ def test_a_censored_column_is_a_block_of_its_own():
 
 @pytest.mark.parametrize("family", ["gaussian", "t"])
 def test_a_limit_in_a_joint_block_counts_given_the_rest_of_its_row(family):
-    from scipy.integrate import quad
-
     matrix, t = [[2, 1], [1, 3]], family == "t"
     own = {"scales": [matrix], "df": [4]} if t else {"covariances": [matrix]}
     fit = by_hand({"family": family, "columns": ["x", "y"], "means": [[1, 2]], **own})
