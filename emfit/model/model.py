@@ -177,7 +177,8 @@ class Model:
         return tuple(block.statistics(block.cells(chunk), own) for block in self.blocks)
 
     def fused_mixture_pass(self, chunk: Chunk, log_weights: Floats) -> tuple[Floats, Floats, Sums] | None:
-        if len(self.blocks) > 1 or chunk.labels is not None or np.ndim(chunk.weights) > 1:
+        batched_weights = chunk.weights is not None and chunk.weights.ndim > 1
+        if len(self.blocks) > 1 or chunk.labels is not None or batched_weights:
             return None
         if self.blocks[0].cells(chunk).sides is not None:
             return None
