@@ -345,12 +345,12 @@ class Scout:
                 changes[column] = best
         if changes:
             yield form.changed(changes)
-        bells = [
+        may_be_t = [
             name for name in form.named("gaussian") if name in self.supports and "t" in self.supports[name].families
         ]
-        shapes = [source.screening.departures[name] for name in bells]
+        shapes = [source.screening.departures[name] for name in may_be_t]
         if sum(max(shape.tails, 0) for shape in shapes) > _WORTH + len(shapes) / 2:
-            yield form.changed(dict.fromkeys(bells, "t"))
+            yield form.changed(dict.fromkeys(may_be_t, "t"))
 
     def _in_logs(self, source: Trial) -> Iterator[Form]:
         """Lognormal columns that stay in their block, or that follow the logs of their earlier values."""

@@ -106,9 +106,9 @@ class Cells:
         return self.rows(self.seen)
 
     @cached_property
-    def levels(self) -> tuple[Floats, Ints]:
-        """The first column's distinct values in order, and which of them each row has."""
-        return np.unique(self.values[0], return_inverse=True)
+    def kinds(self) -> tuple[Ints, Ints]:
+        """One row of each distinct kind, and the kind of every row."""
+        return distinct(self.values)
 
     @cached_property
     def whole_rows(self) -> Floats | None:

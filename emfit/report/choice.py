@@ -167,8 +167,9 @@ class _Candidates:
         rival = self._best(row for row in self.rows if row["k"] == self.chosen["k"] and row is not self.chosen)
         if textbook and textbook is not self.chosen:
             rival = textbook
-        if rival is None:  # as with one column and one component, where all structures are the same
-            yield from [f"The covariance is {structure}{meaning}."] * bool(meaning)
+        if rival is None:
+            if meaning:  # with one component there is none, and nothing to say
+                yield f"The covariance is {structure}{meaning}."
         elif (gap := self._behind(rival)) >= 0:
             yield f"Covariance {structure}{meaning} is chosen, by {gap:,.1f} over {rival['covariance']}."
         else:

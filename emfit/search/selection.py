@@ -76,7 +76,6 @@ class Selection:
         self.surcharge: float | None = None  # on each component; None where the criterion alone decides on k
         self._sampled: set[tuple[int, Alternative]] = set()
         self._seen_twice: set[Entry] = set()
-        self._glances = False  # whether the candidates are so many that most get no more
 
     def ranked(self) -> list[Entry]:
         """At each k the criterion decides. Those that win there come first, the best of them in front."""
@@ -97,7 +96,6 @@ class Selection:
         textbook = next((each.template for each in alternatives if each.textbook), None)
         if textbook and len(alternatives) > 1 and self.criterion == "bic":
             self.surcharge = tuning.surcharge(self.n_observations, max(len(b.columns) for b in textbook.blocks))
-        self._glances = len(alternatives) > 1 or self.open_ended
         done: list[Entry] = []
         while (entry := self._sure_leader(alternatives)) not in done:  # a leader may collapse on the last stretch
             finished = replace(entry.optimum, best=self.search.finish(entry.best))
@@ -110,13 +108,17 @@ class Selection:
         try:
             self._screen(alternatives)
             while waiting := [entry for entry in self._contenders() if self._in_doubt(entry)]:
-                self._look_closer(waiting[0])
+                self._look_closer(waiting[0], self._glances(alternatives))
                 self._screen(alternatives)  # the leader may now be at a larger k
         except KeyboardInterrupt:
             if self.entries:
                 self.search.latest = self.leader.best
             raise
         return self.leader
+
+    def _glances(self, alternatives: Sequence[Alternative]) -> bool:
+        """Whether the candidates are so many that most get no more than a glance."""
+        return len(alternatives) > 1 or self.open_ended
 
     def _screen(self, alternatives: Sequence[Alternative]) -> None:
         """Give each a quick search at each k where it shows promise."""
@@ -132,7 +134,7 @@ class Selection:
             elif self._small:
                 for each in sorted(possible, key=lambda each: each.template.resized(k).n_parameters):
                     if (k, each) not in self.entries and not self._hopeless(each, k) and self._promising(each, k):
-                        self._try(each, k, tuning.GLANCE if self._glances else tuning.SCREEN)
+                        self._try(each, k, tuning.GLANCE if self._glances(alternatives) else tuning.SCREEN)
             elif possible:
                 self._screen_large(possible, k)
 
@@ -195,8 +197,8 @@ class Selection:
     def _in_doubt(self, entry: Entry) -> bool:
         return not entry.thorough and (entry is self.leader or entry not in self._seen_twice)
 
-    def _look_closer(self, entry: Entry) -> None:
-        twice = self._glances and self._small and self.effort.elastic and entry not in self._seen_twice
+    def _look_closer(self, entry: Entry, glanced: bool) -> None:
+        twice = glanced and self._small and self.effort.elastic and entry not in self._seen_twice
         found = self._second_look(entry) if twice else self.searched(entry.alternative, entry.k)
         if not found.best.resembles(entry.best, 0.05):
             self._share(found)

@@ -24,6 +24,7 @@ def clouds(model: Model, sample: Chunk) -> list[list[int]]:
     points = sample.cells(model.columns).values.copy()
     points[logged] = log(points[logged])
     whole = np.isfinite(points).all(axis=0)
+    points = points[:, whole]
     shares = (next(model.latent.posteriors(model, [sample]))[: model.k] * sample.counts)[:, whole]
     for a, b in combinations(range(model.k), 2) if np.isfinite(means).all() else ():
         first, second = (next(cloud for cloud in found if component in cloud) for component in (a, b))
@@ -34,7 +35,7 @@ def clouds(model: Model, sample: Chunk) -> list[list[int]]:
         densities = model.log_density(Chunk(model.columns, line))[: model.k] + stretch
         heights = softmax(densities + log(model.latent.shares)[:, None])[1]
         rims = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
-        if (heights > rims + np.log(tuning.VALLEY)).all() or _bridged(points[:, whole], shares[[a, b]]):
+        if (heights > rims + np.log(tuning.VALLEY)).all() or _bridged(points, shares[[a, b]]):
             found.remove(second)
             first[:] = sorted(first + second)
     return found

@@ -36,9 +36,8 @@ class Categorical(Family):
 
     def _codes(self, cells: Cells) -> Ints:
         """A missing cell gets the code after the last symbol's."""
-        if (key := ("codes", len(self.symbols))) not in cells.derived:
-            cells.derived[key] = np.nan_to_num(cells.values[0], nan=len(self.symbols)).astype(np.intp)
-        return np.asarray(cells.derived[key])
+        values = cells.values[0]
+        return (values if cells.blank is None else np.where(cells.blank, len(self.symbols), values)).astype(np.intp)
 
     def features(self, cells: Cells) -> Floats:
         count = len(self.symbols)

@@ -83,7 +83,8 @@ class Univariate(Family):
     def log_density(self, cells: Cells) -> Floats:
         seen = cells.observed
         if self.discrete and seen.predictor is None and seen.given is None:  # equal counts are equally likely
-            found = np.take(self.by_row(None).log_pdf(seen.levels[0]), seen.levels[1], axis=-1)
+            examples, kinds = seen.kinds
+            found = np.take(self.by_row(None).log_pdf(seen.values[0, examples]), kinds, axis=-1)
         else:
             found = self.by_row(seen).log_pdf(seen.values[0])
         if cells.blank is None:
